@@ -1,0 +1,54 @@
+"""Dossel maps deforestation and burnt area from satellite imagery.
+
+import dossel
+
+results = dossel.run("pipeline.yaml", out="runs/xingu")
+print(results.metrics["test"]["overall"]["classes"]["cleared"]["f1"])
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from dossel.errors import InputError
+
+if TYPE_CHECKING:
+    from dossel.config.loading import load_pipeline
+    from dossel.config.schema import Pipeline
+    from dossel.cube.dataset import open_cube
+    from dossel.workflows.cubes import build_cubes
+    from dossel.workflows.demo import demo
+    from dossel.workflows.predict import predict
+    from dossel.workflows.results import Results
+    from dossel.workflows.run import run
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "Pipeline",
+    "Results",
+    "build_cubes",
+    "demo",
+    "load_pipeline",
+    "open_cube",
+    "predict",
+    "run",
+]
+
+# Imported on first use: torch alone takes seconds, and `dossel --help` needs none of this.
+_HOMES = {
+    "Pipeline": "config.schema",
+    "Results": "workflows.results",
+    "build_cubes": "workflows.cubes",
+    "demo": "workflows.demo",
+    "load_pipeline": "config.loading",
+    "open_cube": "cube.dataset",
+    "predict": "workflows.predict",
+    "run": "workflows.run",
+}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for a lazy one
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dossel' has no attribute '{name}'")
+        return getattr(import_module(f"dossel.{_HOMES[name]}"), name)

@@ -1,0 +1,5 @@
+import sys
+
+from dossel.cli import main
+
+sys.exit(main())

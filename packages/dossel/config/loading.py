@@ -1,0 +1,147 @@
+"""Reads a pipeline, applies overrides, and words what is wrong with it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+
+from dossel.config.schema import Pipeline
+from dossel.errors import InputError, suggest
+
+type PipelineSource = Pipeline | Mapping[str, Any] | str | os.PathLike[str]
+
+MAX_FILE_BYTES = 8 * 2**20
+MAX_VALUES = 1_000_000
+MAX_NESTING = 16
+
+
+class _TextConstructor(SafeConstructor):
+    """Leaves scalars as typed, for the schema to convert: site 227_065 is not 227065."""
+
+
+for _tag in ("int", "float", "bool", "timestamp"):
+    _TextConstructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_scalar)
+
+
+def parse_yaml(text: str | bytes, origin: str) -> Any:
+    yaml = YAML(typ="safe")
+    yaml.Constructor = _TextConstructor
+    try:
+        return _expand(yaml.load(text), iter(range(MAX_VALUES)))
+    except (YAMLError, TypeError) as error:
+        raise InputError(
+            f"{origin} is not valid YAML: {error}\n"
+            "Save it as UTF-8, indent with spaces, and quote values that hold * [ ] or { }."
+        ) from None
+    except RecursionError:
+        raise InputError(
+            f"{origin} holds over {MAX_VALUES:,} values or {MAX_NESTING} levels. "
+            "Look for an anchor that refers to itself, or split the pipeline."
+        ) from None
+
+
+def _expand(value: Any, budget: Iterator[int], depth: int = 0) -> Any:
+    """Copy what anchors share, so that an override changes one place only."""
+    if depth > MAX_NESTING or next(budget, None) is None:
+        raise RecursionError
+    if isinstance(value, Mapping):
+        return {key: _expand(item, budget, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_expand(item, budget, depth + 1) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def load_pipeline(source: PipelineSource, overrides: Mapping[str, Any] | None = None) -> Pipeline:
+    """Check a pipeline, given as a YAML file, a mapping or a `Pipeline`.
+
+    `overrides` replaces values by key path, as in `{"train.lr": 1e-3, "data.sites.0.split": "val"}`.
+    Paths in a file are relative to that file, and those in a mapping to the working folder.
+    """
+    if isinstance(source, Pipeline):
+        origin, folder, settings = "The pipeline", source.folder, source.model_dump()
+    elif isinstance(source, Mapping):
+        origin, folder = "The pipeline", Path.cwd()
+        settings = _expand(source, iter(range(MAX_VALUES)))
+    else:
+        origin, folder, settings = str(source), Path(source).parent, _read(Path(source))
+    for key, value in (overrides or {}).items():
+        _override(settings, key, value)
+    try:
+        return Pipeline.model_validate(settings).relative_to(folder)
+    except ValidationError as error:
+        faults = "\n".join(f"  {_describe(fault)}" for fault in error.errors()[:10])
+        raise InputError(f"{origin} needs mending:\n{faults}") from None
+
+
+def write_pipeline(pipeline: Pipeline, path: Path) -> None:
+    """Write every setting, defaults too."""
+    YAML().dump(pipeline.model_dump(mode="json", exclude_none=True), path)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the pipeline {path}: {error.strerror}. Check the path."
+        ) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} is over {MAX_FILE_BYTES >> 20} MiB. Give the pipeline's YAML file."
+        )
+    settings = parse_yaml(content, str(path))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} holds no settings. A pipeline needs `name`, `task` and `data`.")
+    # A section whose every line is commented out reads as null.
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _override(settings: Any, key: str, value: Any) -> None:
+    steps = key.split(".")
+    for depth, step in enumerate(steps):
+        place: str | int = step
+        if isinstance(settings, list) and step.isdecimal() and int(step) < len(settings):
+            place = int(step)
+        elif not isinstance(settings, dict):
+            holds = (
+                f"a list; give a position from 0 to {len(settings) - 1}"
+                if isinstance(settings, list)
+                else "a single value; set it whole"
+            )
+            raise InputError(f"Cannot set {key}: {'.'.join(steps[:depth])} is {holds}.")
+        if depth == len(steps) - 1:
+            settings[place] = value
+        elif isinstance(settings, dict) and settings.get(place) is None:
+            settings[place] = {}
+        settings = settings[place]
+
+
+def _describe(fault: ErrorDetails) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    match fault["type"]:
+        case "extra_forbidden":
+            *parents, wrong = fault["loc"]
+            return f"{key}: unknown key. {suggest(str(wrong), _keys_under(parents))}"
+        case "missing":
+            return f"{key}: this key is required. Add it."
+        case "value_error":
+            return f"{key}: {fault['ctx']['error']}."
+        case "model_type":
+            keys = ", ".join(_keys_under(list(fault["loc"])))
+            return f"{key}: got {fault['input']!r:.80}. Give a mapping with keys from: {keys}."
+    return f"{key}: got {fault['input']!r:.80}. {fault['msg']}."
+
+
+def _keys_under(parents: list[str | int]) -> list[str]:
+    section: type[BaseModel] = Pipeline
+    for step in parents:
+        if isinstance(step, str):
+            annotation = section.model_fields[step].annotation
+            section = (get_args(annotation) or (annotation,))[0]
+    return list(section.model_fields)

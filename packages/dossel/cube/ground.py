@@ -1,0 +1,141 @@
+"""Grids on the Earth: outlines, overlaps and true areas, in any CRS."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import shapely
+from affine import Affine
+from numpy.typing import NDArray
+from pyproj import CRS, Transformer
+from rasterio.features import rasterize
+from shapely.geometry.base import BaseGeometry
+
+from dossel.cube.grid import Box, Grid
+
+LON_LAT = "OGC:CRS84"
+_AREA_NODES = 17
+_SQUARE_METRES_PER_HECTARE = 10_000
+
+
+@lru_cache(maxsize=256)
+def same_crs(first: str, second: str) -> bool:
+    return first == second or CRS(first).equals(second, ignore_axis_order=True)
+
+
+@lru_cache(maxsize=256)
+def _transformer(source: str, target: str) -> Transformer:
+    return Transformer.from_crs(source, target, always_xy=True)
+
+
+def crs_name(crs: str) -> str:
+    parsed = CRS(crs)
+    authority = parsed.to_authority()
+    return ":".join(authority) if authority else parsed.name
+
+
+def reprojected(shape: BaseGeometry, source: str, target: str) -> BaseGeometry:
+    if same_crs(source, target) or shape.is_empty:
+        return shape
+    # An edge that is straight in one CRS bends in another.
+    west, south, east, north = shape.bounds
+    dense = shapely.segmentize(shape, max(east - west, north - south) / 64)
+    project = _transformer(source, target).transform
+    return shapely.transform(dense, lambda points: np.column_stack(project(*points.T)))
+
+
+def outline(grid: Grid, crs: str | None = None) -> BaseGeometry:
+    corners = [(0, 0), (grid.width, 0), (grid.width, grid.height), (0, grid.height)]
+    shape = shapely.Polygon([grid.transform @ corner for corner in corners])
+    return reprojected(shape, grid.crs, crs or grid.crs)
+
+
+def place_name(grid: Grid) -> str:
+    west, south, east, north = outline(grid, LON_LAT).bounds
+    return f"longitude {west:.3f} to {east:.3f}, latitude {south:.3f} to {north:.3f}"
+
+
+def covering_box(source: Grid, target: Grid, margin: int = 0) -> Box | None:
+    """The pixels of `source` that lie under `target`, if any do."""
+    points = shapely.get_coordinates(outline(target, source.crs))
+    points = points[np.isfinite(points).all(axis=1)]
+    if not len(points):
+        return None
+    columns, rows = ~source.transform @ tuple(points.T)
+    top, left = math.floor(rows.min()) - margin, math.floor(columns.min()) - margin
+    bottom, right = math.ceil(rows.max()) + margin, math.ceil(columns.max()) + margin
+    return source.box.intersection(Box(top, left, bottom - top, right - left))
+
+
+def aligned_box(source: Grid, target: Grid) -> Box | None:
+    """Where `target` lies among the pixels of `source`, if their pixels coincide."""
+    if not same_crs(source.crs, target.crs):
+        return None
+    relative = ~source.transform @ target.transform
+    left, top = round(relative.c), round(relative.f)
+    for column, row in (0, 0), (target.width, 0), (0, target.height):
+        if math.dist(relative @ (column, row), (column + left, row + top)) > 1e-3:
+            return None
+    return Box(top, left, target.height, target.width)
+
+
+def north_up(grid: Grid) -> Grid:
+    """The grid itself, or for a flipped or rotated one, an upright grid over the same ground."""
+    step = grid.transform
+    if step.b == step.d == 0 and step.a > 0 > step.e:
+        return grid
+    across, down = math.hypot(step.a, step.d), math.hypot(step.b, step.e)
+    if abs(step.d) > abs(step.a):
+        across, down = down, across
+    west, south, east, north = outline(grid).bounds
+    height, width = (north - south) / down, (east - west) / across
+    upright = Affine(across, 0, west, 0, -down, north)
+    return Grid(grid.crs, upright, math.ceil(height - 1e-6), math.ceil(width - 1e-6))
+
+
+def covered(shape: BaseGeometry, grid: Grid, *, touched: bool = False) -> NDArray[np.bool_]:
+    """Pixels whose centre is inside `shape`, which is in the grid's CRS; or all that it touches."""
+    if shape.is_empty:
+        return np.zeros(grid.box.shape, bool)
+    burnt: NDArray[np.uint8] = rasterize(
+        [shape], grid.box.shape, transform=grid.transform, all_touched=touched, dtype="uint8"
+    )
+    return burnt.view(bool)
+
+
+def pixel_hectares(grid: Grid) -> NDArray[np.float64]:
+    """Each pixel's area on the ellipsoid. It varies slowly, so it is interpolated between nodes."""
+    rows = np.linspace(0, grid.height - 1, min(_AREA_NODES, grid.height))
+    columns = np.linspace(0, grid.width - 1, min(_AREA_NODES, grid.width))
+    nodes = _square_metres(grid, *np.meshgrid(columns, rows)) / _SQUARE_METRES_PER_HECTARE
+    across = np.array([np.interp(np.arange(grid.width), columns, row) for row in nodes])
+    if len(rows) == 1:
+        return across
+    position = np.linspace(0, len(rows) - 1, grid.height)
+    above = np.minimum(position.astype(int), len(rows) - 2)
+    areas: NDArray[np.float64] = np.diff(across, axis=0)[above]
+    areas *= (position - above)[:, None]
+    areas += across[above]
+    return areas
+
+
+def pixel_metres(grid: Grid) -> float:
+    """The side of a square with the ground area of the central pixel."""
+    centre = np.array([grid.width // 2]), np.array([grid.height // 2])
+    return math.sqrt(_square_metres(grid, *centre)[0])
+
+
+def _square_metres(
+    grid: Grid, columns: NDArray[np.number], rows: NDArray[np.number]
+) -> NDArray[np.float64]:
+    """Half the cross product of a pixel's diagonals, in Earth-centred metres."""
+
+    def corner(right: int, down: int) -> NDArray[np.float64]:
+        x, y = grid.transform @ (columns + right, rows + down)
+        lon, lat = _transformer(grid.crs, LON_LAT).transform(x, y)
+        to_geocentric = _transformer("EPSG:4979", "EPSG:4978").transform
+        return np.stack(to_geocentric(lon, lat, np.zeros_like(lon)), axis=-1)
+
+    spanned = np.cross(corner(1, 1) - corner(0, 0), corner(0, 1) - corner(1, 0))
+    areas: NDArray[np.float64] = np.linalg.norm(spanned, axis=-1) / 2
+    return areas

@@ -1,0 +1,161 @@
+"""Opens raster files, and reads any part of one onto another grid."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+from rasterio.enums import MaskFlags, Resampling
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.warp import reproject
+from rasterio.windows import Window
+
+from dossel.cube.grid import Box, Grid
+from dossel.cube.ground import aligned_box, covering_box, crs_name, pixel_metres
+from dossel.errors import InputError
+
+MAX_SIDE = 1_000_000
+# GDAL's default, a twentieth of all memory, would make memory follow scene size.
+GDAL_CACHE_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Raster:
+    """What a file's header says."""
+
+    path: Path
+    grid: Grid
+    pixel_metres: float
+    count: int
+    dtype: np.dtype[Any]
+    nodata: float | None
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+    masked: bool
+    """Whether a mask band marks its invalid pixels."""
+    striped: bool
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES), rasterio.open(path) as dataset:
+            yield dataset
+    except RasterioError as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not a raster ({error.__cause__ or error}). "
+            "Copy or download it again."
+        ) from None
+
+
+def inspect_raster(path: Path, assumed_crs: str | None) -> Raster:
+    with (
+        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        _opened(path) as file,
+    ):
+        # A cut-off download usually keeps its header and loses its last pixels.
+        file.read(window=Window(file.width - 1, file.height - 1, 1, 1))
+        crs = file.crs.to_wkt() if file.crs else assumed_crs
+        if file.transform.is_identity or file.transform.is_degenerate:
+            raise InputError(
+                f"{path} has no position on the ground (transform {tuple(file.transform)[:6]}). "
+                "Layers are paired by position, never by shape: georeference it, for instance "
+                "with `gdal_translate -a_srs CRS -a_ullr WEST NORTH EAST SOUTH`."
+            )
+        if crs is None:
+            raise InputError(f"{path} has no CRS. Name it in data.crs, as in `crs: EPSG:32722`.")
+        if max(file.shape) > MAX_SIDE:
+            raise InputError(
+                f"{path} is {file.height} x {file.width} pixels, and a side may have "
+                f"{MAX_SIDE:,}. Divide it into several sites."
+            )
+        if file.dtypes[0].startswith("complex"):
+            raise InputError(f"{path} holds {file.dtypes[0]} values. Convert it to amplitude.")
+        grid = Grid(crs, file.transform, file.height, file.width)
+        return Raster(
+            path=path,
+            grid=grid,
+            pixel_metres=_checked_pixel_size(path, grid),
+            count=file.count,
+            dtype=np.dtype(file.dtypes[0]),
+            nodata=file.nodata,
+            scales=file.scales,
+            offsets=file.offsets,
+            masked=file.mask_flag_enums[0] == [MaskFlags.per_dataset],
+            striped=file.block_shapes[0][1] == file.width,
+        )
+
+
+def _checked_pixel_size(path: Path, grid: Grid) -> float:
+    crs = rasterio.CRS.from_wkt(grid.crs)
+    with np.errstate(invalid="ignore"):
+        size = pixel_metres(grid) if crs.is_projected or crs.is_geographic else math.nan
+    if not 0 < size < math.inf:
+        raise InputError(
+            f"{path} starts at {grid.transform.c}, {grid.transform.f}, which is no place on Earth "
+            f"in {crs_name(grid.crs)}. Correct the file's CRS, or data.crs if it has none."
+        )
+    return size
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The pixels of a file that lie under a target grid, still on the file's own grid."""
+
+    values: NDArray[Any]
+    """Over band, row and column."""
+    masked: NDArray[np.bool_] | None
+    grid: Grid
+    target: Grid
+
+    def onto_target(
+        self, layer: NDArray[Any], fill: float, resampling: Resampling = Resampling.nearest
+    ) -> NDArray[Any]:
+        """Move an array of this patch's shape to the target. Aligned pixels are only copied."""
+        wanted = aligned_box(self.grid, self.target)
+        if wanted == self.grid.box:
+            return layer
+        moved = np.full((*layer.shape[:-2], *self.target.box.shape), fill, layer.dtype)
+        if wanted is not None:
+            moved[..., *self.grid.box.within(wanted).slices] = layer
+            return moved
+        reproject(
+            layer,
+            moved,
+            src_transform=self.grid.transform,
+            src_crs=self.grid.crs,
+            src_nodata=fill,
+            dst_transform=self.target.transform,
+            dst_crs=self.target.crs,
+            dst_nodata=fill,
+            resampling=resampling,
+        )
+        return moved
+
+    @property
+    def aligned(self) -> bool:
+        return aligned_box(self.grid, self.target) is not None
+
+
+def read_patch(raster: Raster, target: Grid) -> Patch | None:
+    """Read what lies under `target`, or nothing where the file lies elsewhere."""
+    if wanted := aligned_box(raster.grid, target):
+        box = wanted.intersection(raster.grid.box)
+    else:
+        box = covering_box(raster.grid, target, margin=3)
+    if box is None:
+        return None
+    with _opened(raster.path) as file:
+        values = file.read(window=as_window(box))
+        masked = file.read_masks(1, window=as_window(box)) == 0 if raster.masked else None
+    return Patch(values, masked, raster.grid.part(box), target)
+
+
+def as_window(box: Box) -> Window:
+    return Window(box.left, box.top, box.width, box.height)

@@ -1,0 +1,1 @@
+"""The only importer of Ray. Ray itself is imported only once `cluster` has set it up."""

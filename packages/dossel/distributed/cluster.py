@@ -1,0 +1,159 @@
+"""Starts a private Ray that keeps to this machine, or joins a cluster."""
+
+import logging
+import os
+import secrets
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from dossel.errors import InputError, without_credentials
+
+# Ray reads these when it is imported, or when its processes start.
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` Ray would upload the whole project
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+}
+_EMBEDDED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one report is sent even when they are off
+    "RAY_AUTH_MODE": "token",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    cpus: int
+    gpus: int
+    scratch: Path | None = None
+    """A folder that all workers see. Only an embedded Ray has one."""
+
+
+@contextmanager
+def _environment(settings: Mapping[str, str | None]) -> Iterator[None]:
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in settings}
+    apply(settings)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+def is_connected() -> bool:
+    """Whether the calling program has a Ray of its own."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def _resources(scratch: Path | None = None) -> Cluster:
+    import ray
+
+    found = ray.cluster_resources()  # type: ignore[no-untyped-call]
+    return Cluster(int(found.get("CPU", 0)), int(found.get("GPU", 0)), scratch)
+
+
+@contextmanager
+def embedded_ray(cpus: int, gpus: int) -> Iterator[Cluster]:
+    """A Ray that listens on loopback, contacts nobody, and leaves neither files nor processes."""
+    with ExitStack() as stack:
+        # Not under TMPDIR, which can be longer than a socket's path may be.
+        base = os.environ.get("RAY_TMPDIR", "/tmp")
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dossel-", dir=base))
+        scratch = Path(folder)
+        # Without this file in its home, the head asks cloud metadata addresses where it is.
+        (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        (scratch / "token").write_text(secrets.token_hex(32))
+        access = {"RAY_AUTH_TOKEN_PATH": str(scratch / "token"), "RAY_AUTH_TOKEN": None}
+        stack.enter_context(_environment({**_ALWAYS, **_EMBEDDED, **access, "RAY_ADDRESS": None}))
+        import ray
+        from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader
+
+        # The calling program may have imported Ray, or used another token, before.
+        stack.callback(
+            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
+        )
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        stack.callback(_stop, scratch)
+        # Packages installed with `pip --user` must still be found from the private home.
+        user_base = os.environ.get("PYTHONUSERBASE", os.path.expanduser("~/.local"))
+        with _environment({"HOME": folder, "PYTHONUSERBASE": user_base}), _own_signal_handler():
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                _temp_dir=folder,
+            )
+        yield _resources(scratch)
+
+
+@contextmanager
+def _own_signal_handler() -> Iterator[None]:
+    """`ray.init` replaces the program's handler of SIGTERM."""
+    before = signal.getsignal(signal.SIGTERM)
+    yield
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, before)
+
+
+def _stop(scratch: Path) -> None:
+    """Shut Ray down, and kill what it leaves: workers outlive it, and all do if it was starting."""
+    import ray
+
+    ours = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.environ().get("HOME") == str(scratch):
+                ours += [process, *process.children(recursive=True)]
+    try:
+        ray.shutdown()
+    finally:
+        for process in ours:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(ours, timeout=1)
+
+
+@contextmanager
+def joined_ray(address: str | None) -> Iterator[Cluster]:
+    """The cluster at `address`, or the one that the calling program is connected to."""
+    if is_connected():
+        yield _resources()
+        return
+    with _environment(_ALWAYS):
+        import ray
+        from ray.exceptions import AuthenticationError
+
+        try:
+            with _own_signal_handler():
+                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, AuthenticationError, ValueError) as error:
+            raise InputError(
+                without_credentials(f"Cannot join Ray at '{address}': {error}\n")
+                + "Check the address and the token, or leave out --address to work on this machine."
+            ) from None
+        try:
+            yield _resources()
+        finally:
+            ray.shutdown()

@@ -1,0 +1,102 @@
+"""Spreads work on blocks over Ray Data. A row is a block."""
+
+import logging
+import pickle
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from itertools import batched
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+from ray import cloudpickle
+
+from dossel.errors import InputError
+
+# Ray Data plans every row before it starts, so a long run is cut into several data sets.
+_ROWS_IN_DATASET = 4096
+
+
+@dataclass(frozen=True)
+class RayData:
+    """A `Spread` over a pool of actors, each with its own copy of the work."""
+
+    actors: int
+    threads: int = 1
+    """In each actor."""
+    cpus: float = 0
+    gpus: float = 0
+    buffer_bytes: int = 2**28
+    """How much of the object store may hold results that are not yet taken."""
+
+    def __call__[T, R](self, work: Callable[[T], R], items: Iterable[T]) -> Generator[R]:
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        for some in batched(items, _ROWS_IN_DATASET):
+            for table in self._dataset(work, some).iter_batches(
+                batch_size=None, batch_format="pyarrow", prefetch_batches=1
+            ):
+                result = _unpack(table)
+                if isinstance(result, _Failure):
+                    raise result.error
+                yield result
+
+    def _dataset(self, work: Callable[[Any], Any], items: tuple[Any, ...]) -> ray.data.Dataset:
+        rows = ray.data.from_arrow([_pack(item) for item in items])
+        options = rows.context.execution_options
+        options.preserve_order = True
+        options.resource_limits = options.resource_limits.copy(
+            object_store_memory=self.buffer_bytes
+        )
+        rows.context.execution_no_progress_timeout_s = (
+            -1
+        )  # the consumer may train for long between reads
+        pool = ray.data.ActorPoolStrategy(
+            size=min(self.actors, len(items)),
+            max_concurrent_calls_per_actor=self.threads,
+            max_tasks_in_flight_per_actor=self.threads + 1,
+            enable_true_multi_threading=True,
+        )
+        return rows.map_batches(
+            _Worker,
+            fn_constructor_args=[cloudpickle.dumps(work)],
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=pool,
+            num_cpus=self.cpus,
+            num_gpus=self.gpus,
+        )
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """Carries an error back as it is. Ray would wrap it, and log it with a traceback."""
+
+    error: Exception
+
+
+class _Worker:
+    def __init__(self, work: bytes) -> None:
+        self._work = pickle.loads(work)
+
+    def __call__(self, row: pa.Table) -> pa.Table:
+        try:
+            return _pack(self._work(_unpack(row)))
+        except InputError as error:
+            return _pack(_Failure(error))
+
+
+def _pack(value: object) -> pa.Table:
+    """One row with a cell for the pickle and one for each array, so that pixels are not copied."""
+    buffers: list[pickle.PickleBuffer] = []
+    head = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    cells = []
+    for part in pa.py_buffer(head), *(pa.py_buffer(buffer.raw()) for buffer in buffers):
+        offsets = pa.py_buffer(np.array([0, part.size], np.int64))
+        cells.append(pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, part]))
+    return pa.table(cells, names=[str(index) for index in range(len(cells))])
+
+
+def _unpack(row: pa.Table) -> Any:
+    head, *buffers = (column[0].as_buffer() for column in row.columns)
+    return pickle.loads(head, buffers=[memoryview(buffer).toreadonly() for buffer in buffers])

@@ -1,0 +1,25 @@
+"""Errors whose message is written for the user."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A fault in the user's files or settings.
+
+    The message names the file or key, the value and the way out. The command prints it without
+    a traceback and exits with status 2.
+    """
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """Name the nearest valid choice, or all of them where none is near."""
+    known = sorted(choices)
+    nearest = difflib.get_close_matches(wrong.lower(), known, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def without_credentials(text: str) -> str:
+    """Drop the user, password and query from each URL in a message."""
+    return re.sub(r"(\w://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s'\"]*)?", r"\1\2", text)

@@ -1,0 +1,1 @@
+"""Counts that can be added up, and the scores and areas that follow from them."""

@@ -1,0 +1,73 @@
+"""Pixels and hectares by reference and mapped class. Sums of these are all that scores need."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dossel.cube.codes import UNLABELLED
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Rows are the reference classes and then the unlabelled pixels; columns are the mapped ones."""
+
+    pixels: NDArray[np.int64]
+    hectares: NDArray[np.float64]
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(self.pixels + other.pixels, self.hectares + other.hectares)
+
+    @classmethod
+    def none(cls, classes: int) -> Self:
+        return cls(np.zeros((classes + 1, classes), np.int64), np.zeros((classes + 1, classes)))
+
+    @classmethod
+    def of(
+        cls,
+        reference: NDArray[np.uint8],
+        mapped: NDArray[np.uint8],
+        hectares: NDArray[np.float64],
+        classes: int,
+        within: NDArray[np.bool_],
+    ) -> Self:
+        counted = within & (mapped != UNLABELLED)
+        pairs = np.minimum(reference[counted], classes).astype(np.intp) * classes + mapped[counted]
+        size = (classes + 1) * classes
+        return cls(
+            np.bincount(pairs, minlength=size).reshape(-1, classes),
+            np.bincount(pairs, hectares[counted], size).reshape(-1, classes).astype(np.float64),
+        )
+
+    @property
+    def confusion(self) -> NDArray[np.int64]:
+        return self.pixels[:-1]
+
+
+@dataclass
+class Tally:
+    """Counts for each site and each region."""
+
+    classes: int
+    sites: dict[str, Counts] = field(default_factory=dict)
+    regions: dict[str, Counts] = field(default_factory=dict)
+
+    def add(self, site: str, counts: Counts, regions: Iterable[tuple[str, Counts]]) -> None:
+        none = Counts.none(self.classes)
+        self.sites[site] = self.sites.get(site, none) + counts
+        for region, part in regions:
+            if part.pixels.any():
+                self.regions[region] = self.regions.get(region, none) + part
+
+    @property
+    def overall(self) -> Counts:
+        return sum(self.sites.values(), Counts.none(self.classes))
+
+    def summarised(self, summary: Callable[[Counts], object]) -> dict[str, object]:
+        return {
+            "overall": summary(self.overall),
+            "regions": {name: summary(counts) for name, counts in sorted(self.regions.items())},
+            "sites": {name: summary(counts) for name, counts in self.sites.items()},
+        }

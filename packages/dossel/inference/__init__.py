@@ -1,0 +1,1 @@
+"""From a model and a cube to a seamless map, a block at a time."""

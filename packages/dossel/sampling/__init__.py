@@ -1,0 +1,1 @@
+"""What training sees: splits of the ground, scaling statistics, blocks and windows."""

@@ -1,0 +1,166 @@
+"""Statistics that bring imagery to a common scale. docs/method.md gives the reasons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dossel.cube.codes import UNLABELLED
+
+type Scope = Literal["global", "site", "date"]
+type Values = NDArray[np.floating[Any]]
+
+# Cloud is bright, so the upper quarter of the values has no say.
+_LOW, _CENTRE, _HIGH = 5, 25, 75
+_FOLDS = 5
+_MOST_POOLED_PIXELS = 200_000
+_FAMILIAR_SHARE = 0.1
+
+
+class Packing(Protocol):
+    """Physical values are `stored * scale + offset`."""
+
+    @property
+    def scale(self) -> float: ...
+    @property
+    def offset(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class PixelSample:
+    """Valid pixels drawn at random, in physical units, over pixel, band and date."""
+
+    values: Values
+    steps: Values
+    """How far each is from the pixel beside it."""
+    labels: NDArray[np.uint8]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "PixelSample":
+        return PixelSample(self.values[chosen], self.steps[chosen], self.labels[chosen])
+
+    @classmethod
+    def join(cls, samples: Sequence["PixelSample"]) -> Self:
+        return cls(
+            np.concatenate([sample.values for sample in samples]),
+            np.concatenate([sample.steps for sample in samples]),
+            np.concatenate([sample.labels for sample in samples]),
+        )
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """How a model's input is scaled. All lists are in physical units."""
+
+    scope: Scope
+    """`global`: by the training statistics. `site`, `date`: by those of each site, or each date."""
+    centre: list[float]
+    spread: list[float]
+    least_contrast: list[float]
+    """Each band's lowest ratio, in any training site, of spread to the step between neighbours."""
+    class_ranges: list[list[list[list[float]]]]
+    """Where each class lay in training: over class, low and high, band and date."""
+
+    def is_foreign(self, sample: PixelSample) -> bool:
+        """Whether a site is on another scale than the training statistics can serve."""
+        if self.scope != "global" or not len(sample):
+            return False
+        familiar = np.zeros(len(sample), bool)
+        for low, high in np.array(self.class_ranges):
+            margin = (high - low) / 4
+            inside = (sample.values >= low - margin) & (sample.values <= high + margin)
+            familiar |= inside.all(axis=(1, 2))
+        return bool(familiar.mean() < _FAMILIAR_SHARE)
+
+    def statistics(self, sample: PixelSample) -> tuple[Values, Values]:
+        """The centre and spread to use for a site, over band and date."""
+        centre, spread = np.array(self.centre)[:, None], np.array(self.spread)[:, None]
+        if len(sample) and (self.scope != "global" or self.is_foreign(sample)):
+            centre, spread, step = _describe(sample, by_date=self.scope == "date")
+            # In a site of unbroken forest the spread is mere noise. Stretching it to the usual
+            # range would invent clearings, so the texture, which follows the gain, sets a floor.
+            spread = np.maximum(spread, step * np.array(self.least_contrast)[:, None])
+        shape = sample.values.shape[1:]
+        return np.broadcast_to(centre, shape), np.broadcast_to(spread, shape)
+
+    def scaling(self, sample: PixelSample, bands: Sequence[Packing]) -> NDArray[np.float32]:
+        """Each channel's centre and gain in stored units: inputs are (stored - centre) * gain."""
+        centre, spread = self.statistics(sample)
+        scale, offset = np.array([[band.scale, band.offset] for band in bands]).T[..., None]
+        return np.array([(centre - offset) / scale, scale / spread], np.float32).reshape(2, -1)
+
+
+def _describe(sample: PixelSample, *, by_date: bool) -> tuple[Values, Values, Values]:
+    """Centre, spread and typical step between neighbours. Shared statistics keep change visible."""
+    axes = (0,) if by_date else (0, 2)
+    values, steps = sample.values.astype(np.float64), sample.steps
+    low, centre, high = np.percentile(values, [_LOW, _CENTRE, _HIGH], axis=axes, keepdims=True)
+    spread = np.where(high > low, (high - low) / 2, values.std(axis=axes, keepdims=True))
+    # Edges of fields and clouds are not texture.
+    step = np.minimum(steps, np.percentile(steps, _HIGH, axis=axes, keepdims=True))
+    return centre[0], np.where(spread > 0, spread, 1)[0], step.mean(axis=axes, keepdims=True)[0]
+
+
+def fit_normalisation(
+    training: Sequence[PixelSample],
+    validation: Sequence[PixelSample],
+    scope: Scope | Literal["auto"],
+) -> Normalisation:
+    """Fit on one sample for each training site. Validation sites only help to choose the scope."""
+    thinning = 1 + sum(map(len, [*training, *validation])) // _MOST_POOLED_PIXELS
+    pooled = PixelSample.join([sample[::thinning] for sample in training])
+    centre, spread, _ = _describe(pooled, by_date=False)
+    contrasts = [
+        np.divide(own_spread, step, out=np.zeros_like(own_spread), where=step > 0)
+        for _, own_spread, step in (_describe(sample, by_date=False) for sample in training)
+    ]
+    ranges = [
+        np.percentile(pooled.values[pooled.labels == label], [1, 99], axis=0).tolist()
+        for label in np.unique(pooled.labels)
+        if label != UNLABELLED
+    ]
+    least_contrast = np.min(contrasts, axis=0)[:, 0].tolist()
+    best = Normalisation(
+        "global", centre[:, 0].tolist(), spread[:, 0].tolist(), least_contrast, ranges
+    )
+    if scope != "auto":
+        return replace(best, scope=scope)
+    sites = [sample[::thinning] for sample in [*training, *validation]]
+    if len(sites) > 1:
+        least_error = _transfer_error(best, sites)
+        for rival in replace(best, scope="site"), replace(best, scope="date"):
+            # A site's own statistics carry risks, so they have to be clearly better.
+            if (error := _transfer_error(rival, sites)) < min(
+                0.8 * least_error, least_error - 0.01
+            ):
+                best, least_error = rival, error
+    return best
+
+
+def _transfer_error(normalisation: Normalisation, sites: Sequence[PixelSample]) -> float:
+    """Mean class error of a linear discriminant on sites that it was not fitted to."""
+    scaled = []
+    for sample in sites:
+        centre, spread = normalisation.statistics(sample)
+        scaled.append(np.arcsinh((sample.values - centre) / spread).reshape(len(sample), -1))
+    labels = np.concatenate([sample.labels for sample in sites])
+    folds = np.repeat(np.arange(len(sites)) % _FOLDS, [len(sample) for sample in sites])
+    known = labels != UNLABELLED
+    pixels, labels, folds = np.concatenate(scaled)[known], labels[known], folds[known]
+    wrong = np.ones(len(labels), bool)
+    for fold in np.unique(folds):
+        held = folds == fold
+        if held.all():
+            break
+        classes, members = np.unique(labels[~held], return_inverse=True)
+        fitted = pixels[~held]
+        means = np.array([fitted[members == index].mean(axis=0) for index in range(len(classes))])
+        scatter = np.atleast_2d(np.cov(fitted - means[members], rowvar=False, bias=True))
+        weights = np.linalg.solve(scatter + 0.01 * np.eye(len(scatter)), means.T)
+        scores = pixels[held] @ weights - (means.T * weights).sum(axis=0) / 2
+        wrong[held] = classes[scores.argmax(axis=1)] != labels[held]
+    return float(np.mean([wrong[labels == label].mean() for label in np.unique(labels)] or 1))

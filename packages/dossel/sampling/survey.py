@@ -1,0 +1,103 @@
+"""One pass over a cube that gathers all that splits, scaling and planning need to know."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dossel.cube.codes import UNLABELLED
+from dossel.cube.grid import Box
+from dossel.cube.store import SHARD, Band, Cube, common_dtype
+from dossel.sampling.normalisation import PixelSample
+
+CELL = 32
+"""Side of the smallest piece of ground that is counted, dealt to a split or drawn from."""
+
+_SAMPLED_PIXELS = 16_384
+_SAMPLED_FROM_SPARSE_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    cube: Cube
+    bands: list[Band]
+    imaged: NDArray[np.bool_]
+    """Whether each cell has any valid pixel."""
+    counts: NDArray[np.uint16]
+    """Valid pixels of each class in each cell: over cell row, cell column and class."""
+    sample: PixelSample
+    sample_cells: NDArray[np.int64]
+    """The row and column of each sampled pixel's cell."""
+
+    @property
+    def name(self) -> str:
+        return self.cube.name
+
+    def sample_in(self, cells: NDArray[np.bool_]) -> PixelSample:
+        return self.sample[cells[tuple(self.sample_cells.T)]]
+
+
+type SurveyPart = tuple[Cube, list[Band], Box]
+
+
+def survey_parts(cube: Cube, band_names: Sequence[str]) -> list[SurveyPart]:
+    return [(cube, cube.select(band_names), box) for box in cube.grid.box.divide(SHARD, SHARD)]
+
+
+def survey_part(part: SurveyPart) -> Survey:
+    cube, bands, box = part
+    valid = cube.read_valid(box)
+    labels = np.where(valid, cube.read_labels(box), np.uint8(UNLABELLED))
+    cells = box.coarsened(CELL)
+    counts = np.zeros((*cells.shape, len(cube.classes)), np.uint16)
+    for position in range(len(cube.classes)):
+        counts[..., position] = _sum_cells(labels == position)
+
+    candidates = np.flatnonzero(valid)
+    share = _SAMPLED_PIXELS / (cube.grid.height * cube.grid.width)
+    floor = min(_SAMPLED_FROM_SPARSE_BLOCK, math.ceil(valid.size * share))
+    size = min(len(candidates), max(floor, math.ceil(len(candidates) * share)))
+    chosen = np.random.default_rng(box[:2]).choice(candidates, size, replace=False)
+    rows, columns = np.divmod(chosen, box.width)
+    beside = np.where(columns + 1 < box.width, columns + 1, columns - 1)
+    beside = np.where(valid[rows, beside], beside, columns)
+    values, neighbours = np.empty((2, size, len(bands), len(cube.dates)), np.float32)
+    for index, band in enumerate(bands):
+        (stored,) = cube.read_pixels(box, [band], common_dtype([band]))
+        values[:, index] = stored[:, rows, columns].T * band.scale + band.offset
+        neighbours[:, index] = stored[:, rows, beside].T * band.scale + band.offset
+    sample = PixelSample(values, np.abs(values - neighbours), labels[rows, columns])
+    sample_cells = np.column_stack([rows + box.top, columns + box.left]) // CELL
+    return Survey(cube, bands, _sum_cells(valid) > 0, counts, sample, sample_cells)
+
+
+def join_survey(parts: Sequence[SurveyPart], surveyed: Iterator[Survey]) -> Survey:
+    """Take the next `len(parts)` results of `survey_part`, which cover one cube."""
+    cube, bands, _ = parts[0]
+    shape = cube.grid.box.coarsened(CELL).shape
+    imaged, counts = np.zeros(shape, bool), np.zeros((*shape, len(cube.classes)), np.uint16)
+    samples, sample_cells = [], []
+    for _, _, box in parts:
+        piece, cells = next(surveyed), box.coarsened(CELL).slices
+        imaged[cells], counts[cells] = piece.imaged, piece.counts
+        samples.append(piece.sample)
+        sample_cells.append(piece.sample_cells)
+    return Survey(
+        cube, bands, imaged, counts, PixelSample.join(samples), np.concatenate(sample_cells)
+    )
+
+
+def _sum_cells(pixels: NDArray[np.bool_]) -> NDArray[np.uint16]:
+    padded = np.pad(pixels, [(0, -side % CELL) for side in pixels.shape]).view(np.uint8)
+    strips = padded.reshape(-1, CELL, padded.shape[1]).sum(axis=1, dtype=np.uint8)
+    sums: NDArray[np.uint16] = strips.reshape(len(strips), -1, CELL).sum(axis=2, dtype=np.uint16)
+    return sums
+
+
+def cells_to_pixels[T: np.generic](cells: NDArray[T], box: Box) -> NDArray[T]:
+    """Spread the values of the cells that `box` touches over its pixels."""
+    top, left = box.top % CELL, box.left % CELL
+    wide = cells.repeat(CELL, axis=1)[:, left : left + box.width]
+    return wide.repeat(CELL, axis=0)[top : top + box.height]

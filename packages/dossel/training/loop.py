@@ -1,0 +1,132 @@
+"""The one training loop: for every task, and for one worker or many."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from dossel.errors import InputError
+from dossel.models.registry import Architecture, create_network
+from dossel.training.checkpoint import Checkpoint, Epoch, best_epoch, save_checkpoint
+from dossel.training.device import Device
+from dossel.training.step import Stepper
+from dossel.training.task import Feed, Task
+from dossel.training.team import Team
+
+type Event = Epoch | int
+"""A finished epoch, or the number of steps taken so far."""
+
+_WARM_UP_SHARE = 0.1
+_SECONDS_BETWEEN_EVENTS = 0.5
+
+
+@dataclass(frozen=True)
+class Recipe:
+    architecture: Architecture
+    epochs: int
+    steps: int
+    """In each epoch."""
+    batch: int
+    """Over all workers."""
+    lr: float
+    weight_decay: float
+    augment: bool
+    seed: int
+    compiled: bool = False
+
+    def learning_rate(self, step: int) -> float:
+        total = self.epochs * self.steps
+        warm_up = math.ceil(_WARM_UP_SHARE * total)
+        if step < warm_up:
+            return self.lr * (step + 1) / warm_up
+        return self.lr * (1 + math.cos(math.pi * (step - warm_up) / (total - warm_up))) / 2
+
+
+def train(
+    recipe: Recipe,
+    task: Task,
+    feed: Feed,
+    *,
+    device: Device,
+    team: Team,
+    checkpoint_path: Path,
+    resume: Checkpoint | None,
+    report: Callable[[Event], None],
+) -> nn.Module:
+    """Train to the last epoch. The first worker reports, and saves a checkpoint after each epoch."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(recipe.seed)
+        network = device.adopt(create_network(recipe.architecture))
+    stepper = Stepper(
+        network,
+        task,
+        device,
+        team,
+        weight_decay=recipe.weight_decay,
+        augment=recipe.augment,
+        compiled=recipe.compiled,
+    )
+    history, best_weights = [], {}
+    if resume:
+        history, best_weights = list(resume.history), resume.best_weights
+        network.load_state_dict(resume.weights)
+        stepper.restore(resume.optimiser)
+
+    for epoch in range(len(history), recipe.epochs):
+        started = reported = time.monotonic()
+        network.train()
+        losses = torch.zeros((), device=device.place)
+        for step, batch in enumerate(feed.training(epoch), start=epoch * recipe.steps):
+            rng = np.random.default_rng([recipe.seed, epoch, step])
+            draws = rng.random((recipe.batch, task.draws), np.float32)[team.share]
+            losses += stepper(batch, device.load(draws.copy()), recipe.learning_rate(step))
+            if team.rank == 0 and time.monotonic() - reported > _SECONDS_BETWEEN_EVENTS:
+                reported = time.monotonic()
+                report(step + 1)
+        if not math.isfinite(loss := losses.item() / recipe.steps):
+            raise InputError(
+                f"Training diverged in epoch {epoch + 1}: the loss is {loss}. "
+                f"Lower train.lr, which is {recipe.lr}."
+            )
+        _average_statistics(network, team)
+        val_loss, val_score = _validate(network, task, feed, device, team)
+        seconds = time.monotonic() - started
+        history.append(
+            Epoch(epoch + 1, loss, val_loss, val_score, recipe.learning_rate(step), seconds)
+        )
+        if team.rank == 0:
+            weights = {name: t.to("cpu", copy=True) for name, t in network.state_dict().items()}
+            if best_epoch(history) is history[-1]:
+                best_weights = weights
+            state = stepper.optimiser.state_dict()["state"]
+            save_checkpoint(checkpoint_path, Checkpoint(history, weights, state, best_weights))
+            report(history[-1])
+    return network
+
+
+def _average_statistics(network: nn.Module, team: Team) -> None:
+    """Each worker's batch norms saw only its own windows."""
+    for buffer in network.buffers():
+        if team.size > 1 and buffer.is_floating_point():
+            buffer.copy_(team.total(buffer) / team.size)
+
+
+@torch.no_grad()
+def _validate(
+    network: nn.Module, task: Task, feed: Feed, device: Device, team: Team
+) -> tuple[float, float | None]:
+    """Workers may have unequal shares, or none: they only meet at the end, to add up."""
+    network.eval()
+    counts, sums = (zeros.to(device.place) for zeros in task.zeros())
+    for batch in feed.validation():
+        inputs, targets = task.inputs(batch, None)
+        with device.autocast():
+            logits = network(inputs)
+        sums += task.loss_sums(logits, targets)
+        counts += task.counts(logits, targets)
+    return task.loss_value(team.total(sums)).item(), task.score(team.total(counts).cpu().numpy())

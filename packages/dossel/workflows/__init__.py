@@ -1,0 +1,1 @@
+"""Whole jobs: what both the command and the Python API call."""

@@ -1,0 +1,142 @@
+"""Simulates Landsat-like scenes of forest with fishbone clearings, cloud and a nodata collar."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyogrio.raw
+import rasterio
+import shapely
+from affine import Affine
+from numpy.typing import NDArray
+from scipy import ndimage
+
+_CRS = "EPSG:32722"
+_SIDE, _METRES = 640, 30
+_WEST, _NORTH, _SITE_SPACING = 400_000, 9_300_000, 20_000
+_SITES = "north", "centre", "south"
+_YEARS = 2023, 2024
+_FOREST, _OLD_CLEARING, _NEW_CLEARING, _CLOUD = 1, 2, 3, 9
+
+# Reflectance in Landsat 8's bands 2 to 7.
+_CANOPY = np.array([0.022, 0.045, 0.027, 0.31, 0.135, 0.055])
+_PASTURE = np.array([0.040, 0.075, 0.070, 0.29, 0.250, 0.130])
+_SLASH = np.array([0.050, 0.072, 0.095, 0.20, 0.280, 0.185])
+_WATER = np.array([0.035, 0.045, 0.030, 0.03, 0.012, 0.008])
+_SCALE, _OFFSET = 0.0000275, -0.2
+
+type _Field = NDArray[np.floating[Any]]
+
+
+def write_landscape(folder: Path) -> None:
+    for number, site in enumerate(_SITES):
+        rng = np.random.default_rng(number)
+        transform = Affine(_METRES, 0, _WEST, 0, -_METRES, _NORTH - number * _SITE_SPACING)
+        river = np.abs(_noise(rng, 70) + 0.05 * _noise(rng, 8)) < 0.035
+        labels = np.where(river, _FOREST, _fishbone(rng)).astype(np.uint8)
+        canopy, fields = _noise(rng, 1.2), _noise(rng, 7)
+        published = labels.copy()
+        for year in _YEARS:
+            cleared_now = (labels == _NEW_CLEARING) & (year == _YEARS[-1])
+            ground = _reflectance(rng, labels == _OLD_CLEARING, cleared_now, river, canopy, fields)
+            scene, hidden = _clouded(rng, ground)
+            published[hidden] = _CLOUD
+            stored = np.rint((scene - _OFFSET) / _SCALE).astype(np.uint16) * _footprint(rng)
+            for band, pixels in enumerate(stored, start=2):
+                _write(folder / site / f"{year}_B{band}.tif", pixels, transform, _SCALE, _OFFSET)
+        _write(folder / site / "labels.tif", published, transform)
+    _write_districts(folder / "districts.gpkg")
+
+
+def _noise(rng: np.random.Generator, reach: float) -> _Field:
+    """Of unit variance, and smooth over about `reach` pixels."""
+    spectrum = ndimage.fourier_gaussian(np.fft.rfft2(rng.normal(size=(_SIDE, _SIDE))), reach, _SIDE)
+    field = np.fft.irfft2(spectrum)
+    return (field - field.mean()) / field.std()
+
+
+def _fishbone(rng: np.random.Generator) -> NDArray[np.int64]:
+    """Side roads leave a highway at even steps. Lots along them are cleared from the road inward."""
+    rows, columns = np.indices((_SIDE, _SIDE)) - _SIDE / 2
+    turn = rng.uniform(0.2, 1.2)
+    along = rows * np.cos(turn) + columns * np.sin(turn) + 3 * _noise(rng, 60)
+    across = columns * np.cos(turn) - rows * np.sin(turn) + 3 * _noise(rng, 60)
+    road, from_road = np.divmod(along + 1000, 84)
+    lots = (road * 2 + (from_road > 42)).astype(int), ((across + 1000) // 13).astype(int)
+    depth = np.abs(from_road - 42) + 0.8 * _noise(rng, 2)
+    old, widened, chance = (draw[lots] for draw in rng.random((3, 64, 160)))
+    settled = np.clip(1.15 - np.abs(across) / 300, 0, 1)
+    old_depth = 26 * old**1.5 * settled
+    new_depth = old_depth + (5 + 14 * widened) * (chance < 0.3 * np.sqrt(settled))
+    roads = (np.abs(across) < 2) | ((np.abs(from_road - 42) < 0.8) & (settled > 0.1))
+    return np.select(
+        [roads | (depth < old_depth), depth < new_depth], [_OLD_CLEARING, _NEW_CLEARING], _FOREST
+    )
+
+
+def _reflectance(
+    rng: np.random.Generator,
+    pasture: NDArray[np.bool_],
+    slash: NDArray[np.bool_],
+    river: NDArray[np.bool_],
+    canopy: _Field,
+    fields: _Field,
+) -> _Field:
+    """Some pasture is as bare as a fresh clearing, and some clearings keep half their green."""
+    forest = _CANOPY * (1 + 0.09 * canopy[..., None])
+    dryness = np.clip(0.3 + 0.25 * fields + 0.25 * _noise(rng, 9), -0.3, 1)[..., None]
+    felled = np.clip(0.75 + 0.25 * _noise(rng, 4), 0.15, 1)[..., None]
+    ground = np.select(
+        [river[..., None], pasture[..., None], slash[..., None]],
+        [_WATER, _PASTURE + dryness * (_SLASH - _PASTURE), forest + felled * (_SLASH - forest)],
+        forest,
+    )
+    seen = ndimage.gaussian_filter(ground, (0.7, 0.7, 0)) * rng.uniform(0.95, 1.05, len(_CANOPY))
+    scene: _Field = np.moveaxis(seen + rng.normal(0, 0.004, seen.shape), -1, 0)
+    return scene
+
+
+def _clouded(rng: np.random.Generator, ground: _Field) -> tuple[_Field, NDArray[np.bool_]]:
+    cover = np.clip((_noise(rng, 16) + 0.25 * _noise(rng, 3) - 2.1) * 2.5, 0, 1)
+    shadow = np.roll(cover, (9, 14), axis=(0, 1))
+    return ground * (1 - 0.6 * shadow) * (1 - cover) + 0.55 * cover, (cover > 0.15) | (shadow > 0.5)
+
+
+def _footprint(rng: np.random.Generator) -> NDArray[np.bool_]:
+    """A scene is tilted within its raster, and each pass lies a little apart."""
+    rows, columns = np.indices((_SIDE, _SIDE)) - _SIDE / 2 + rng.uniform(-4, 4, (2, 1, 1))
+    inside: NDArray[np.bool_] = (
+        np.maximum(abs(rows - 0.12 * columns), abs(columns + 0.12 * rows)) < 0.46 * _SIDE
+    )
+    return inside
+
+
+def _write(
+    path: Path, pixels: NDArray[Any], transform: Affine, scale: float = 1, offset: float = 0
+) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with rasterio.open(
+        path,
+        "w",
+        "GTiff",
+        _SIDE,
+        _SIDE,
+        1,
+        _CRS,
+        transform,
+        pixels.dtype,
+        nodata=0,
+        compress="deflate",
+    ) as file:
+        file.write(pixels, 1)
+        file.scales, file.offsets = [scale], [offset]
+
+
+def _write_districts(path: Path) -> None:
+    """Three strips that run through all sites."""
+    edges = _WEST + _SIDE * _METRES * np.array([0, 0.35, 0.65, 1])
+    strips = shapely.box(edges[:-1], _NORTH - len(_SITES) * _SITE_SPACING, edges[1:], _NORTH)
+    names = np.array(["West district", "Middle district", "East district"], object)
+    pyogrio.raw.write(
+        path, shapely.to_wkb(strips), [names], ["name"], geometry_type="Polygon", crs=_CRS
+    )

@@ -1,0 +1,124 @@
+"""Runs the training loop on the workers, and shows how it goes."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+from torch import nn
+
+from dossel.config.schema import Compute
+from dossel.errors import InputError
+from dossel.parallel import Spread, Threads, usable_cores
+from dossel.progress import Progress
+from dossel.sampling.plan import Plan
+from dossel.training.checkpoint import Checkpoint, Epoch, load_checkpoint
+from dossel.training.device import Device, choose_device, repeatable
+from dossel.training.feed import WindowFeed
+from dossel.training.loop import Event, Recipe, train
+from dossel.training.task import Task
+from dossel.training.team import Team
+from dossel.workflows.compute import Workers
+from dossel.workflows.study import Study
+
+_CACHE_SHARE = 0.25
+_MOST_READER_THREADS = 8
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """What every worker does."""
+
+    recipe: Recipe
+    task: Task
+    plan: Plan
+    checkpoint_path: Path
+    compute: Compute
+    use_gpu: bool
+    on_ray: bool
+
+    def __call__(self, team: Team, report: Callable[[Event], None]) -> tuple[nn.Module, WindowFeed]:
+        device = choose_device(self.use_gpu, self.compute.precision)
+        threads = max(1, usable_cores() // team.local_size)
+        resume = load_checkpoint(self.checkpoint_path)
+        epochs = range(len(resume.history) if resume else 0, self.recipe.epochs)
+        readers = block_readers(self.plan, team, threads, self.on_ray)
+        feed = WindowFeed(self.plan, epochs, team, device, readers, self._cache_bytes(device, team))
+        with repeatable(threads), closing(feed):
+            network = train(
+                self.recipe,
+                self.task,
+                feed,
+                device=device,
+                team=team,
+                checkpoint_path=self.checkpoint_path,
+                resume=resume,
+                report=report,
+            )
+        return network, feed
+
+    def _cache_bytes(self, device: Device, team: Team) -> float:
+        if self.compute.cache_gb is not None:
+            return self.compute.cache_gb * 1e9
+        if device.is_gpu:
+            return _CACHE_SHARE * torch.cuda.mem_get_info(device.place)[0]
+        return _CACHE_SHARE * psutil.virtual_memory().available / team.local_size
+
+
+def block_readers(plan: Plan, team: Team, threads: int, on_ray: bool) -> Spread:
+    """Readers that keep a worker's next round of blocks ready."""
+    lanes = len(range(plan.batch)[team.share])
+    threads = min(threads + 1, _MOST_READER_THREADS)
+    if not on_ray:
+        return Threads(threads, ahead=lanes)
+    from dossel.distributed.data import RayData
+
+    largest = max(block.nbytes for block in plan.blocks)
+    return RayData(actors=1, threads=threads, buffer_bytes=2 * (lanes + threads) * largest)
+
+
+def fit(
+    study: Study,
+    checkpoint_path: Path,
+    workers: Workers,
+    progress: Progress,
+    on_epoch: Callable[[Epoch], None],
+) -> Checkpoint:
+    """Train, or carry on from the checkpoint, and return the last one."""
+    recipe, task, plan = study.recipe, study.task, study.plan
+    if resume := load_checkpoint(checkpoint_path):
+        progress.note(f"Resuming after epoch {len(resume.history)} of {recipe.epochs}")
+        if len(resume.history) == recipe.epochs:
+            return resume
+    cluster = workers.cluster(progress)
+    job = TrainingJob(
+        recipe, task, plan, checkpoint_path, workers.settings, workers.use_gpu, bool(cluster)
+    )
+    with progress.stage(f"Training on {workers}", recipe.epochs * recipe.steps) as reach:
+
+        def report(event: Event) -> None:
+            if isinstance(event, Epoch):
+                score = "undefined" if event.val_score is None else f"{event.val_score:.3f}"
+                progress.note(
+                    f"Epoch {event.number}/{recipe.epochs}: loss {event.loss:.3f}, "
+                    f"validation macro F1 {score}, {event.seconds:.1f} s"
+                )
+                on_epoch(event)
+            else:
+                reach(event)
+
+        if cluster:
+            from dossel.distributed.train import run_on_workers
+
+            run_on_workers(job, cluster, workers.count, workers.use_gpu, report)
+        else:
+            job(Team(), report)
+    finished = load_checkpoint(checkpoint_path)
+    if finished is None:
+        raise InputError(
+            f"The workers' checkpoint {checkpoint_path} cannot be seen from here. "
+            "Give an --out on a file system that all nodes share."
+        )
+    return finished

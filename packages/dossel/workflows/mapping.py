@@ -1,0 +1,184 @@
+"""Maps sites with a saved model. Each finished piece is written, counted and pictured once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from dossel.config.schema import Map
+from dossel.cube.ground import crs_name, pixel_hectares, pixel_metres
+from dossel.cube.regions import region_masks
+from dossel.evaluation.counts import Counts, Tally
+from dossel.evaluation.metrics import mapped_hectares, summarise
+from dossel.inference.cog import map_writer
+from dossel.inference.mapper import Mapper, MapPiece, MapRequest, decide
+from dossel.inference.tiles import stitch, tile_groups
+from dossel.models.folder import ModelCard, load_card, load_network
+from dossel.parallel import Spread, Threads
+from dossel.progress import Progress
+from dossel.report.preview import Preview
+from dossel.sampling.splits import Split, SplitTable
+from dossel.sampling.survey import CELL, Survey, cells_to_pixels
+from dossel.training.device import repeatable
+from dossel.workflows.compute import Workers
+
+MOST_PREVIEWS = 8
+
+
+@dataclass(frozen=True)
+class SiteToMap:
+    survey: Survey
+    splits: SplitTable
+    scored: Sequence[Split]
+    """The splits whose ground is scored."""
+    written: bool
+    """Whether its maps are kept."""
+    tag: str | None
+    polygons: Mapping[str, BaseGeometry]
+
+
+@dataclass
+class Outcome:
+    classes: Sequence[str]
+    scored: dict[Split, Tally] = field(default_factory=dict)
+    previews: list[Preview] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.mapped = Tally(len(self.classes))
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        summary = partial(summarise, classes=self.classes)
+        ordered = sorted(self.scored, reverse=True)
+        return {split.key: self.scored[split].summarised(summary) for split in ordered}
+
+    @property
+    def areas(self) -> dict[str, Any]:
+        summary = partial(mapped_hectares, classes=self.classes)
+        return self.mapped.summarised(summary) if self.mapped.sites else {}
+
+
+def map_sites(
+    model: Path,
+    sites: Sequence[SiteToMap],
+    tiling: Map,
+    out: Path,
+    workers: Workers,
+    progress: Progress,
+) -> Outcome:
+    card = load_card(model)
+    outcome = Outcome(card.classes)
+    if foreign := [s.survey.name for s in sites if card.normalisation.is_foreign(s.survey.sample)]:
+        outcome.notes.append(
+            f"The imagery of {', '.join(foreign)} lies outside the range of the training imagery, "
+            "so it was scaled by its own statistics. Check its bands and units, and its map."
+        )
+    if len(sites) > MOST_PREVIEWS:
+        outcome.notes.append(
+            f"The report pictures the first {MOST_PREVIEWS} of {len(sites)} sites."
+        )
+    requests = [_requests(site.survey, card, tiling) for site in sites]
+    flat = [request for of_site in requests for request in of_site]
+    mapper = Mapper(
+        partial(load_network, model),
+        len(card.classes),
+        tiling.overlap,
+        workers.use_gpu,
+        workers.settings.precision,
+    )
+    with (
+        repeatable(threads=1),
+        closing(_mappers(workers, progress)(mapper, flat)) as sums,
+        progress.stage("Mapping", len(flat)) as reach,
+    ):
+        done = 0
+        for site, of_site in zip(sites, requests, strict=True):
+            parts = ((request.group, next(sums)) for request in of_site)
+            pieces = (decide(box, scores) for box, scores in stitch(parts))
+            for _ in _take_in(site, pieces, out, outcome):
+                done += 1
+                reach(done)
+    return outcome
+
+
+def _requests(survey: Survey, card: ModelCard, tiling: Map) -> list[MapRequest]:
+    scaling = card.normalisation.scaling(survey.sample, survey.bands)
+    groups = tile_groups(survey.cube.grid.box, tiling.tile, tiling.overlap)
+    return [MapRequest(survey.cube, survey.bands, scaling, group) for group in groups]
+
+
+def _mappers(workers: Workers, progress: Progress) -> Spread:
+    if workers.cluster(progress) is None:
+        return Threads(workers.threads, ahead=1)
+    from dossel.distributed.data import RayData
+
+    return RayData(
+        workers.count, workers.threads, cpus=int(not workers.use_gpu), gpus=int(workers.use_gpu)
+    )
+
+
+def _take_in(
+    site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Outcome
+) -> Iterator[None]:
+    """Yields after each piece."""
+    cube = site.survey.cube
+    preview = Preview(cube, _caption(site)) if len(outcome.previews) < MOST_PREVIEWS else None
+    with ExitStack() as stack:
+        if site.written:
+            paths = (out / folder / f"{cube.name}.tif" for folder in ("maps", "probabilities"))
+            write = stack.enter_context(
+                map_writer(next(paths), next(paths), cube.grid, outcome.classes)
+            )
+        for piece in pieces:
+            reference = cube.read_labels(piece.box)
+            splits = cells_to_pixels(site.splits[piece.box.coarsened(CELL).slices], piece.box)
+            _count(site, piece, reference, splits, outcome)
+            if site.written:
+                write(piece)
+            if preview:
+                preview.add(piece, reference, splits == max(site.scored, default=Split.CUT))
+            yield
+    if preview:
+        outcome.previews.append(preview)
+
+
+def _count(
+    site: SiteToMap,
+    piece: MapPiece,
+    reference: NDArray[np.uint8],
+    splits: NDArray[np.uint8],
+    outcome: Outcome,
+) -> None:
+    grid, classes = site.survey.cube.grid.part(piece.box), len(outcome.classes)
+    count = partial(Counts.of, reference, piece.classes, pixel_hectares(grid), classes)
+    grounds = [
+        (outcome.scored.setdefault(split, Tally(classes)), splits == split) for split in site.scored
+    ]
+    if site.written:
+        grounds.append((outcome.mapped, np.ones(piece.box.shape, bool)))
+    masks = dict(region_masks(site.polygons, grid))
+    for tally, ground in grounds:
+        whole = count(ground)
+        regions = {name: count(ground & mask) for name, mask in masks.items()}
+        if site.tag:
+            regions[site.tag] = whole
+        tally.add(site.survey.name, whole, regions.items())
+
+
+def _caption(site: SiteToMap) -> str:
+    grid = site.survey.cube.grid
+    size = f"{grid.height:,} x {grid.width:,} pixels of {pixel_metres(grid):.3g} m, {crs_name(grid.crs)}"
+    if not site.scored:
+        return size
+    split = max(site.scored)
+    share = (site.splits[site.survey.imaged] == split).mean()
+    return (
+        f"{size}; {split.key} site" if share == 1 else f"{size}; {share:.0%} is {split.key} ground"
+    )

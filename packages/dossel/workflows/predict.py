@@ -1,0 +1,86 @@
+"""Applies a saved model to new sites."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dossel.config.loading import PipelineSource, load_pipeline
+from dossel.config.schema import Pipeline
+from dossel.errors import InputError
+from dossel.models.folder import ModelCard, load_card, load_network
+from dossel.progress import Progress
+from dossel.sampling.splits import Split, whole_site
+from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.cubes import find_all_sources, prepare_cubes
+from dossel.workflows.mapping import SiteToMap, map_sites
+from dossel.workflows.results import Results, data_fingerprint, write_findings
+from dossel.workflows.sites import check_imagery, find_regions, survey_sites
+from dossel.workflows.workspace import open_workspace
+
+
+def predict(
+    model: str | os.PathLike[str],
+    pipeline: PipelineSource,
+    out: str | os.PathLike[str],
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = True,
+) -> Results:
+    """Map every site of `pipeline` with the model folder `model`, and score those with labels.
+
+    Bands and classes are matched to the model's by name. Maps hold the model's class positions.
+    """
+    model, shown = Path(model).expanduser().absolute(), Progress(show=progress)
+    card = load_card(model)
+    load_network(model)
+    pipeline = _matched(load_pipeline(pipeline, with_workers(overrides, workers)), card)
+    sources = find_all_sources(pipeline)
+    check_imagery(sources, card.dates, card.pixel_metres, "the model's training imagery")
+    regions = find_regions(pipeline, sources)
+    with hire_workers(pipeline.compute, address) as hired, open_workspace(out) as workspace:
+        if workspace.holds_run:
+            raise InputError(
+                f"{workspace.out} holds a training run, whose scores and report would be "
+                "overwritten. Give another --out."
+            )
+        cubes = prepare_cubes(sources, workspace, shown)
+        sites = []
+        for site, survey in zip(
+            pipeline.data.sites, survey_sites(sources, cubes, card.bands, shown), strict=True
+        ):
+            split = site.split or "test"
+            scored = [Split[split.upper()]] if site.labels else []
+            sites.append(
+                SiteToMap(
+                    survey, whole_site(survey, split), scored, True, site.region, regions[site.name]
+                )
+            )
+        outcome = map_sites(model, sites, pipeline.map, workspace.staged, hired, shown)
+        facts = {"Ran on": str(hired), "Data fingerprint": data_fingerprint(cubes)}
+        write_findings(workspace.staged, pipeline, card, outcome, facts, shown)
+        workspace.publish_cubes(cubes)
+        workspace.publish(as_run=False)
+    return Results(workspace.out, model, outcome.metrics, outcome.areas)
+
+
+def _matched(pipeline: Pipeline, card: ModelCard) -> Pipeline:
+    """Check the bands, and put the classes in the model's order."""
+    data = pipeline.data
+    present = {band.lower() for band in data.bands}
+    if missing := [band for band in card.bands if band.lower() not in present]:
+        raise InputError(
+            f"data.bands lacks {', '.join(missing)}. The model reads {', '.join(card.bands)}, and "
+            f"the pipeline names {', '.join(data.bands)}. Supply those bands under the model's names."
+        )
+    if not any(site.labels for site in data.sites):
+        return pipeline
+    classes = data.classes or {}
+    if set(classes) != set(card.classes):
+        raise InputError(
+            f"data.classes names {', '.join(classes) or 'nothing'}, but the model maps "
+            f"{', '.join(card.classes)}. Give the label values of each of those, or leave out `labels`."
+        )
+    return load_pipeline(pipeline, {"data.classes": {name: classes[name] for name in card.classes}})

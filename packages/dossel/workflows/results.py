@@ -1,0 +1,85 @@
+"""What a workflow hands back, and the files that hold its numbers."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dossel.config.schema import Pipeline
+from dossel.cube.store import Cube
+from dossel.fingerprints import fingerprint
+from dossel.models.folder import ModelCard
+from dossel.progress import Progress
+from dossel.report.figures import Picture
+from dossel.report.page import Findings, write_report
+from dossel.training.checkpoint import Epoch
+from dossel.workflows.mapping import Outcome
+
+_SCALING = {
+    "global": "by the statistics of the training imagery",
+    "site": "each site by its own statistics",
+    "date": "each date of each site by its own statistics",
+}
+
+
+@dataclass(frozen=True)
+class Results:
+    out: Path
+    model: Path
+    metrics: dict[str, Any] = field(repr=False)
+    """As in metrics.json. Empty where nothing was labelled."""
+    areas: dict[str, Any] = field(repr=False)
+    """As in areas.json: hectares of each class over whole maps."""
+    mlflow_run_id: str | None = None
+    mlflow_view: str | None = None
+    """A link to the run, or the command that opens the MLflow UI on it."""
+
+    @property
+    def maps(self) -> dict[str, Path]:
+        return {site: self.out / "maps" / f"{site}.tif" for site in self.areas.get("sites", ())}
+
+    @property
+    def report(self) -> Path:
+        return self.out / "report.html"
+
+
+def data_fingerprint(cubes: Sequence[Cube]) -> str:
+    return fingerprint(sorted((cube.name, cube.fingerprint) for cube in cubes))
+
+
+def write_findings(
+    folder: Path,
+    pipeline: Pipeline,
+    card: ModelCard,
+    outcome: Outcome,
+    facts: Mapping[str, str],
+    progress: Progress,
+    history: Sequence[Epoch] = (),
+) -> dict[str, Picture]:
+    """Write the scores, the areas and the report, and return the report's pictures."""
+    for note in outcome.notes:
+        progress.note(f"Note: {note}")
+    metrics, areas = outcome.metrics, outcome.areas
+    for name, content in ("metrics.json", metrics), ("areas.json", areas):
+        if content:
+            (folder / name).write_text(json.dumps(content, indent=2, allow_nan=False))
+    network = card.architecture
+    findings = Findings(
+        name=pipeline.name,
+        description=pipeline.description,
+        classes=card.classes,
+        metrics=metrics,
+        areas=areas,
+        previews=outcome.previews,
+        notes=outcome.notes,
+        history=history,
+        facts={
+            "Model": f"{network.name}, width {network.width}, depth {network.depth}",
+            "Input": f"{', '.join(card.bands)}; {card.dates} date{'s' * (card.dates > 1)}",
+            "Scaling": _SCALING[card.normalisation.scope],
+            **facts,
+        },
+    )
+    progress.note("Writing the report")
+    return write_report(folder / "report.html", findings)

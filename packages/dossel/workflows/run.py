@@ -1,0 +1,181 @@
+"""The main job: from files to a trained model, maps, scores and a report."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dossel.config.loading import PipelineSource, load_pipeline, write_pipeline
+from dossel.config.schema import Pipeline
+from dossel.fingerprints import fingerprint
+from dossel.models.folder import save_model
+from dossel.progress import Progress
+from dossel.report.figures import Picture
+from dossel.sampling.plan import class_pixels
+from dossel.sampling.splits import Split
+from dossel.sampling.survey import Survey
+from dossel.tracking.names import flat_metrics
+from dossel.tracking.run import TrackedRun
+from dossel.training.checkpoint import Epoch, best_epoch
+from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.cubes import find_all_sources, prepare_cubes
+from dossel.workflows.fitting import fit
+from dossel.workflows.mapping import SiteToMap, map_sites
+from dossel.workflows.results import Results, data_fingerprint, write_findings
+from dossel.workflows.sites import SiteRegions, find_regions, survey_sites
+from dossel.workflows.study import Study, check_trainable, design_study
+from dossel.workflows.workspace import Workspace, open_workspace
+
+_GROUND = {
+    Split.TRAIN: "Training",
+    Split.VAL: "Validation",
+    Split.TEST: "Test",
+    Split.CUT: "Cut, shared",
+}
+
+
+def run(
+    pipeline: PipelineSource,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    progress: bool = True,
+) -> Results:
+    """Build the cubes, train, map the test sites, score, report, and log it all to MLflow.
+
+    Results go to `out`, by default `runs/<name>`. If an earlier call with the same data and
+    settings was cut short, training carries on from its last epoch. Raises `InputError` for a
+    fault in the input, and earlier results are then as they were.
+    """
+    pipeline, shown = (
+        load_pipeline(pipeline, with_workers(overrides, workers)),
+        Progress(show=progress),
+    )
+    sources = find_all_sources(pipeline)
+    regions = find_regions(pipeline, sources)
+    with hire_workers(pipeline.compute, address) as hired:
+        check_trainable(pipeline, sources, hired.count)
+        with open_workspace(out or Path("runs", pipeline.name)) as workspace:
+            cubes = prepare_cubes(sources, workspace, shown)
+            surveys = survey_sites(sources, cubes, pipeline.data.bands, shown)
+            study = design_study(pipeline, sources, surveys)
+
+            data, settings = (
+                data_fingerprint(cubes),
+                pipeline.model_dump(mode="json", exclude={"compute"}),
+            )
+            attempt = workspace.private / "training" / fingerprint([data, settings])
+            with TrackedRun(
+                pipeline.name, workspace.out / "mlflow", attempt / "mlflow-run"
+            ) as tracked:
+                tags = {"workers": str(hired), "mlflow.note.content": pipeline.description or ""}
+                tracked.log_settings({**settings, "data_fingerprint": data}, tags)
+                checkpoint = fit(
+                    study, attempt / "checkpoint.pt", hired, shown, partial(_log_epoch, tracked)
+                )
+                staged = workspace.staged
+                save_model(staged / "model", study.card, checkpoint.best_weights)
+
+                sites = _held_out_sites(pipeline, surveys, study, regions)
+                outcome = map_sites(staged / "model", sites, pipeline.map, staged, hired, shown)
+                outcome.notes += _notes(study)
+                facts = _facts(pipeline, study, checkpoint.history)
+                facts |= {
+                    "Ran on": str(hired),
+                    "Data fingerprint": data,
+                    "MLflow run": tracked.run_id,
+                }
+                pictures = write_findings(
+                    staged, pipeline, study.card, outcome, facts, shown, checkpoint.history
+                )
+
+                tracked.log_metrics(flat_metrics(outcome.metrics))
+                tracked.log_folder(
+                    _gather_artifacts(attempt / "artifacts", workspace, pipeline, pictures)
+                )
+                workspace.publish_cubes(cubes)
+                workspace.publish(as_run=True)
+            shutil.rmtree(attempt)
+    return Results(
+        workspace.out,
+        workspace.out / "model",
+        outcome.metrics,
+        outcome.areas,
+        tracked.run_id,
+        tracked.how_to_view,
+    )
+
+
+def _log_epoch(tracked: TrackedRun, epoch: Epoch) -> None:
+    curves = {
+        "epoch/loss": epoch.loss,
+        "epoch/val_loss": epoch.val_loss,
+        "epoch/val_macro_f1": epoch.val_score,
+        "epoch/lr": epoch.lr,
+        "epoch/seconds": epoch.seconds,
+    }
+    tracked.log_metrics(curves.items(), step=epoch.number)
+
+
+def _held_out_sites(
+    pipeline: Pipeline, surveys: Sequence[Survey], study: Study, regions: SiteRegions
+) -> list[SiteToMap]:
+    """Sites with test ground, whose maps are kept, and then those with only validation ground."""
+    sites = []
+    for site, survey in zip(pipeline.data.sites, surveys, strict=True):
+        table = study.splits[site.name]
+        if scored := [s for s in (Split.TEST, Split.VAL) if class_pixels(survey, table, s).any()]:
+            sites.append(
+                SiteToMap(
+                    survey, table, scored, Split.TEST in scored, site.region, regions[site.name]
+                )
+            )
+    return sorted(sites, key=lambda site: not site.written)
+
+
+def _notes(study: Study) -> list[str]:
+    notes = []
+    if not any(study.pixels[Split.TEST]):
+        notes.append("No site is a test site, so there are no test scores and no maps.")
+    validated = zip(study.card.classes, study.pixels[Split.VAL], strict=True)
+    if absent := [name for name, pixels in validated if not pixels]:
+        notes.append(
+            f"Validation ground has no {', '.join(absent)}, so the last epoch's weights were kept."
+        )
+    return notes
+
+
+def _facts(pipeline: Pipeline, study: Study, history: list[Epoch]) -> dict[str, str]:
+    train = pipeline.train
+    facts = {
+        "Training": (
+            f"{train.epochs} epochs of {study.plan.steps} steps, each of {train.batch} windows of "
+            f"{train.window} px; {train.loss} loss; peak learning rate {train.lr}; seed {train.seed}. "
+            f"The weights are those of epoch {best_epoch(history).number}."
+        )
+    }
+    for split, title in _GROUND.items():
+        if total := sum(pixels := study.pixels[split]):
+            shares = (
+                f"{name} {count / total:.1%}"
+                for name, count in zip(study.card.classes, pixels, strict=True)
+            )
+            facts[f"{title} ground"] = f"{total:,} labelled pixels: {', '.join(shares)}"
+    return facts
+
+
+def _gather_artifacts(
+    folder: Path, workspace: Workspace, pipeline: Pipeline, pictures: Mapping[str, Picture]
+) -> Path:
+    """All results but the maps, which can be very large."""
+    rasters = shutil.ignore_patterns("maps", "probabilities")
+    shutil.copytree(workspace.staged, folder, ignore=rasters, dirs_exist_ok=True)
+    write_pipeline(pipeline, folder / "pipeline.yaml")
+    (folder / "figures").mkdir(exist_ok=True)
+    for name, picture in pictures.items():
+        (folder / "figures" / f"{name}.{picture.kind}").write_bytes(picture.content)
+    return folder

@@ -1,0 +1,112 @@
+"""Turns a pipeline and its surveyed sites into all that training needs, or says why it cannot."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dossel.config.schema import Pipeline
+from dossel.cube.ground import pixel_metres
+from dossel.cube.sources import SiteSources
+from dossel.errors import InputError
+from dossel.models.folder import ModelCard
+from dossel.models.registry import Architecture, check_model_name
+from dossel.sampling.normalisation import fit_normalisation
+from dossel.sampling.plan import Plan, SplitSite, make_plan
+from dossel.sampling.splits import Split, SplitTable, assign_splits
+from dossel.sampling.survey import Survey
+from dossel.training.loop import Recipe
+from dossel.training.segmentation import Segmentation
+from dossel.workflows.sites import check_imagery, check_splits
+
+_MOST_CHANNELS_AT_DEPTH = 4096
+
+
+@dataclass(frozen=True)
+class Study:
+    splits: dict[str, SplitTable]
+    pixels: dict[Split, list[int]]
+    """Labelled pixels of each class."""
+    card: ModelCard
+    plan: Plan
+    recipe: Recipe
+    task: Segmentation
+
+
+def check_trainable(pipeline: Pipeline, sources: Sequence[SiteSources], workers: int) -> None:
+    """The checks that need no pixels."""
+    model, train = pipeline.model, pipeline.train
+    check_model_name(model.name)
+    if not pipeline.data.classes:
+        raise InputError("data.classes is needed to train. Add it, as in {forest: 0, cleared: 1}.")
+    for site in sources:
+        if not site.labels:
+            raise InputError(
+                f"Site {site.name} has no `labels`. Add them, or map the site with `dossel predict`."
+            )
+    check_imagery(
+        sources, len(sources[0].images), pixel_metres(sources[0].grid), f"site {sources[0].name}"
+    )
+    if train.batch < workers:
+        raise InputError(
+            f"train.batch is {train.batch}, which leaves some of {workers} workers without a window. "
+            "Raise it, or lower --workers."
+        )
+    if train.batch < 2 * workers and train.window <= 2**model.depth:
+        raise InputError(
+            f"train.window is {train.window}, which model.depth {model.depth} shrinks to one pixel: "
+            "too few for a worker with one window. Raise train.window or train.batch."
+        )
+    if model.width * 2**model.depth > _MOST_CHANNELS_AT_DEPTH:
+        raise InputError(
+            f"model.width {model.width} doubled {model.depth} times is over "
+            f"{_MOST_CHANNELS_AT_DEPTH} channels. Lower model.width or model.depth."
+        )
+
+
+def design_study(
+    pipeline: Pipeline, sources: Sequence[SiteSources], surveys: Sequence[Survey]
+) -> Study:
+    """Test ground has no part in anything that is fitted here."""
+    data, model, train = pipeline.data, pipeline.model, pipeline.train
+    splits = assign_splits(surveys, data)
+    pixels = check_splits(sources, surveys, splits)
+
+    training, validating, learning = [], [], []
+    for survey in sorted(surveys, key=lambda survey: survey.name):
+        table = splits[survey.name]
+        if np.isin(table, [Split.TRAIN, Split.VAL]).any():
+            learning.append(survey)
+        if len(sample := survey.sample_in(table == Split.TRAIN)):
+            training.append(sample)
+        elif len(sample := survey.sample_in(table == Split.VAL)):
+            validating.append(sample)
+    normalisation = fit_normalisation(training, validating, train.normalise)
+    sites = []
+    for survey in learning:
+        sample = survey.sample_in(np.isin(splits[survey.name], [Split.TRAIN, Split.VAL]))
+        sites.append(
+            SplitSite(survey, splits[survey.name], normalisation.scaling(sample, survey.bands))
+        )
+    plan = make_plan(sites, train)
+
+    classes, dates = list(sources[0].classes), len(sources[0].images)
+    architecture = Architecture(
+        model.name, len(data.bands) * dates, len(classes), model.width, model.depth
+    )
+    metres = statistics.median(pixel_metres(survey.cube.grid) for survey in learning)
+    card = ModelCard(pipeline.task, architecture, data.bands, dates, classes, normalisation, metres)
+    recipe = Recipe(
+        architecture=architecture,
+        epochs=train.epochs,
+        steps=plan.steps,
+        batch=train.batch,
+        lr=train.lr,
+        weight_decay=train.weight_decay,
+        augment=train.augment,
+        seed=train.seed,
+    )
+    return Study(
+        splits, pixels, card, plan, recipe, Segmentation(len(classes), len(data.bands), train.loss)
+    )
