@@ -25,6 +25,9 @@ _ALWAYS = {
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one report is sent even when they are off
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that only spot instances need
+    "RAY_TRAIN_METRICS_ENABLED": "0",  # they feed the dashboard, which is off
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_AUTH_MODE": "token",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",

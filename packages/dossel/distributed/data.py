@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import time
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from itertools import batched
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 from ray import cloudpickle
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from dossel.errors import InputError
 
@@ -42,7 +44,8 @@ class RayData:
                 yield result
 
     def _dataset(self, work: Callable[[Any], Any], items: tuple[Any, ...]) -> ray.data.Dataset:
-        rows = ray.data.from_arrow([_pack(item) for item in items])
+        rows = ray.data.from_blocks([_pack(item) for item in items])
+        rows.context.custom_execution_callback_classes = [_RestWhenIdle]
         options = rows.context.execution_options
         options.preserve_order = True
         options.resource_limits = options.resource_limits.copy(
@@ -66,6 +69,14 @@ class RayData:
             num_cpus=self.cpus,
             num_gpus=self.gpus,
         )
+
+
+class _RestWhenIdle(ExecutionCallback):
+    """With its buffer full, Ray Data's scheduler spins. Holding the GIL, it halves training speed."""
+
+    def on_execution_step(self, executor: Any) -> None:
+        if not any(operator.num_active_tasks() for operator in executor._topology):
+            time.sleep(0.05)
 
 
 @dataclass(frozen=True)

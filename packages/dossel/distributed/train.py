@@ -1,27 +1,30 @@
 """Runs one function on every worker of a Ray Train group, and relays what they report."""
 
 import logging
+import pickle
 import tempfile
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass
+from concurrent.futures import Future, wait
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
 import ray
 import ray.train
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
-from ray.util.queue import Empty, Queue
-from torch import distributed
+import torch
+from ray.train.torch import TorchConfig, get_device
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.queue import Queue
 
 from dossel.distributed.cluster import Cluster
+from dossel.distributed.loopback import LoopbackConfig
 from dossel.errors import InputError
 from dossel.training.team import Team
 
 type Job[E] = Callable[[Team, Callable[[E], None]], object]
+
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def run_on_workers[E](
@@ -32,13 +35,10 @@ def run_on_workers[E](
     name = f"dossel-{uuid.uuid4().hex}"  # Ray would resume an earlier run of the same name
     backend = "nccl" if use_gpu else "gloo"
     with tempfile.TemporaryDirectory(dir=cluster.scratch, ignore_cleanup_errors=True) as storage:
-        trainer = TorchTrainer(
-            lambda: _work(job, events),
-            torch_config=(
-                _LoopbackConfig(backend, meeting_file=Path(storage) / "group")
-                if cluster.scratch
-                else TorchConfig(backend)
-            ),
+        meeting = LoopbackConfig(backend, Path(storage, "group"))
+        trainer = DataParallelTrainer(
+            lambda: _work(job, events.actor, use_gpu),
+            backend_config=meeting if cluster.scratch else TorchConfig(backend),
             scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=use_gpu),
             run_config=ray.train.RunConfig(name=name, storage_path=storage),
         )
@@ -46,15 +46,14 @@ def run_on_workers[E](
         # Away from the main thread, `fit` leaves Ctrl-C to us; it would exit with status 0.
         outcome: Future[object] = Future()
         Thread(target=_settle, args=(outcome, trainer.fit), daemon=True).start()
-        while not (outcome.done() and events.empty()):
-            try:
-                event = events.get(timeout=0.2)
-            except Empty:
-                continue
-            if isinstance(event, InputError):
-                outcome.exception()
-                raise event
-            report(event)
+        finished = False
+        while not finished:
+            finished = bool(wait([outcome], _SECONDS_BETWEEN_LOOKS).done)
+            for event in map(pickle.loads, events.get_nowait_batch(events.size())):
+                if isinstance(event, InputError):
+                    wait([outcome])
+                    raise event
+                report(event)
         events.shutdown(force=True)
         outcome.result()
 
@@ -66,40 +65,19 @@ def _settle(outcome: Future[object], action: Callable[[], object]) -> None:
         outcome.set_exception(error)
 
 
-def _work[E](job: Job[E], events: Queue) -> None:
+def _work[E](job: Job[E], events: Any, use_gpu: bool) -> None:
     context = ray.train.get_context()
     team = Team(context.get_world_rank(), context.get_world_size(), context.get_local_world_size())
+    if use_gpu:
+        torch.cuda.set_device(get_device())
+
+    def report(event: object) -> None:
+        events.put.remote(pickle.dumps(event))  # as bytes, or the queue would import torch
+
     try:
-        job(team, events.put)
+        job(team, report)
     except InputError as error:
-        events.put(error)
+        report(error)
         raise
-
-
-@dataclass
-class _LoopbackConfig(TorchConfig):
-    """Workers meet through a file. Ray's way opens torch's TCP store, on every interface."""
-
-    meeting_file: Path = Path()
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _LoopbackBackend
-
-
-class _LoopbackBackend(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        size = len(worker_group)
-        ray.get(
-            [
-                worker_group.execute_single_async(rank, _join, backend_config, rank, size)
-                for rank in range(size)
-            ]
-        )
-
-
-def _join(config: _LoopbackConfig, rank: int, size: int) -> None:
-    meeting = f"file://{config.meeting_file}"
-    distributed.init_process_group(config.backend, meeting, rank=rank, world_size=size)
+    finally:
+        ray.get(events.qsize.remote())  # calls arrive in order, so all events are in

@@ -1,5 +1,7 @@
 """Precision, memory format and threads, chosen for the processor at hand."""
 
+import ctypes
+import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,6 +56,14 @@ def choose_device(use_gpu: bool, precision: str = "auto") -> Device:
     else:
         place, native = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
     return Device(place, native if precision == "auto" else precision == "bf16")
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each step's activations to the system, and getting them back costs a tenth."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, size in (trim_threshold, 2**28), (top_pad, 2**26), (mmap_threshold, 2**25):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 @contextmanager

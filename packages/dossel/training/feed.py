@@ -1,6 +1,6 @@
 """Turns a plan into one worker's batches: blocks go to the device, and windows are cut there."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import batched, chain
 from operator import methodcaller
@@ -43,13 +43,15 @@ class WindowFeed:
         validating = [request for request, _ in self._validation]
         self.cached = sum(block.nbytes for block in plan.blocks + validating) <= cache_bytes
         self.bytes_read = 0
-        self._cache: dict[BlockRequest, Batch] = {}
-        requests: Iterator[BlockRequest] = chain.from_iterable(
+        requests: Iterable[BlockRequest] = chain.from_iterable(
             [plan.blocks[row.block] for rows in plan.rounds(epoch) for row in rows[team.share]]
             + validating
             for epoch in epochs
         )
-        self._arrivals = self._load(spread, _first_uses(requests) if self.cached else requests)
+        if self.cached:
+            requests = list(dict.fromkeys(requests))
+        self._arrivals = self._load(spread, requests)
+        self._cache = dict(zip(requests, self._arrivals, strict=True)) if self.cached else {}
 
     def close(self) -> None:
         self._arrivals.close()
@@ -71,21 +73,19 @@ class WindowFeed:
             yield _cut(some, self._plan.validation_window)
 
     def _windows(self, request: "BlockRequest", corners: list[list[int]]) -> list[_Window]:
-        block = self._cache.get(request)
-        if block is None:
-            block = next(self._arrivals)
-            self.bytes_read += request.nbytes
-            if self.cached:
-                self._cache[request] = block
+        block = self._cache[request] if self.cached else next(self._arrivals)
         return [(block, top, left) for top, left in corners]
 
-    def _load(self, spread: Spread, requests: Iterator["BlockRequest"]) -> Generator[Batch]:
+    def _load(self, spread: Spread, requests: Iterable["BlockRequest"]) -> Generator[Batch]:
         with closing(spread(methodcaller("read"), requests)) as blocks:
             if self._device.is_gpu:
                 lanes = len(range(self._plan.batch)[self._team.share])
-                yield from Threads(_UPLOAD_THREADS, ahead=lanes)(self._upload, blocks)
+                loaded: Iterator[Batch] = Threads(_UPLOAD_THREADS, lanes)(self._upload, blocks)
             else:
-                yield from map(self._on_device, blocks)
+                loaded = map(self._on_device, blocks)
+            for block in loaded:
+                self.bytes_read += block.pixels.nbytes
+                yield block
 
     def _on_device(self, block: "Block") -> Batch:
         arrays = block.pixels, block.targets, block.scaling
@@ -104,14 +104,6 @@ class WindowFeed:
         for tensor in loaded:
             tensor.record_stream(torch.cuda.default_stream(self._device.place))
         return loaded
-
-
-def _first_uses[T](items: Iterator[T]) -> Iterator[T]:
-    seen = set()
-    for item in items:
-        if item not in seen:
-            seen.add(item)
-            yield item
 
 
 def _cut(windows: Sequence[_Window], side: int) -> Batch:

@@ -15,7 +15,7 @@ from dossel.parallel import Spread, Threads, usable_cores
 from dossel.progress import Progress
 from dossel.sampling.plan import Plan
 from dossel.training.checkpoint import Checkpoint, Epoch, load_checkpoint
-from dossel.training.device import Device, choose_device, repeatable
+from dossel.training.device import Device, choose_device, keep_freed_memory, repeatable
 from dossel.training.feed import WindowFeed
 from dossel.training.loop import Event, Recipe, train
 from dossel.training.task import Task
@@ -41,6 +41,7 @@ class TrainingJob:
 
     def __call__(self, team: Team, report: Callable[[Event], None]) -> tuple[nn.Module, WindowFeed]:
         device = choose_device(self.use_gpu, self.compute.precision)
+        keep_freed_memory()
         threads = max(1, usable_cores() // team.local_size)
         resume = load_checkpoint(self.checkpoint_path)
         epochs = range(len(resume.history) if resume else 0, self.recipe.epochs)

@@ -1,0 +1,46 @@
+# Every target first makes or refreshes its environment from the pinned versions.
+# It needs only make and some python3 with pip.
+
+UV_VERSION := 0.14.0
+UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
+BIN := .venv/bin
+CODE := packages tests benchmarks
+
+.PHONY: setup demo test test-system lint bench pins
+
+setup: .venv/ready
+
+demo: setup
+	$(BIN)/dossel demo --workers 2 $(ARGS)
+
+test: setup
+	$(BIN)/pytest -m "not system" $(ARGS)
+
+test-system: setup
+	$(BIN)/pytest -m system $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check $(CODE)
+	$(BIN)/ruff format --check $(CODE)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+COMPILE = $(UV) pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate pyproject.toml
+pins: | $(filter .tools/%,$(UV))
+	$(COMPILE) --group dev -o requirements/dev.txt $(ARGS)
+	$(COMPILE) --group peers -c requirements/dev.txt -o requirements/bench.txt
+
+.venv/ready: requirements/dev.txt
+.venv-bench/ready: requirements/bench.txt
+.venv/ready .venv-bench/ready: pyproject.toml | $(filter .tools/%,$(UV))
+	test -x $(@D)/bin/python || $(UV) venv --clear $(@D)
+	$(UV) pip sync --quiet --python $(@D) --compile-bytecode $(filter requirements/%,$^)
+	$(UV) pip install --quiet --python $(@D) --no-deps --editable .
+	touch $@
+
+# From outside the checkout, where .python-version does not choose a Python that may be absent.
+.tools/bin/uv:
+	cd / && python3 -m pip install --quiet --target "$(CURDIR)/.tools" uv==$(UV_VERSION)

@@ -1,0 +1,1 @@
+"""Dossel beside its peers. docs/speed.md has the method and the current figures."""

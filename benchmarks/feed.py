@@ -1,0 +1,130 @@
+"""Random 256 px windows of 14 bands with their labels, in batches of 16: Dossel and torchgeo."""
+
+import statistics
+import sys
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import islice, product
+
+import torch
+from torch.utils.data import DataLoader
+from torchgeo.datasets import RasterDataset, stack_samples
+from torchgeo.samplers import RandomPatchSampler
+
+from benchmarks import scenes
+from dossel.distributed.cluster import embedded_ray
+from dossel.parallel import usable_cores
+from dossel.training.device import choose_device, keep_freed_memory
+from dossel.training.feed import WindowFeed
+from dossel.training.team import Team
+from dossel.workflows.fitting import block_readers
+
+WINDOW, BATCH = 256, 16
+# Long enough that what either side has read ahead when the clock starts counts for little.
+STEPS, WARM_UP_STEPS = 640, 32
+PEER_STEPS, PEER_PROBE_STEPS, PEER_WARM_UP_STEPS = 96, 32, 32
+
+
+class Image(RasterDataset):
+    dtype = torch.int16  # half the bytes of torchgeo's default, and wide enough for these scenes
+
+
+class Mask(RasterDataset):
+    is_image = False
+    dtype = torch.uint8
+
+
+def _rate(batches, warm_up, steps):
+    assert sum(1 for _ in islice(batches, warm_up)) == warm_up
+    started = time.perf_counter()
+    windows = sum(len(pixels) for pixels in islice(batches, steps))
+    assert windows == steps * BATCH
+    return windows / (time.perf_counter() - started)
+
+
+def _peer_dataset(folder):
+    before, after = (Image(folder / f"{date}.tif") for date in scenes.DATES)
+    return before & after & Mask(folder / "labels.tif")
+
+
+def _peer_rate(folder, workers, steps=PEER_STEPS):
+    dataset = _peer_dataset(folder)
+    length = (PEER_WARM_UP_STEPS + steps) * BATCH
+    sampler = RandomPatchSampler(dataset, size=WINDOW, length=length)
+    loader = DataLoader(
+        dataset, BATCH, sampler=sampler, num_workers=workers, collate_fn=stack_samples
+    )
+    return _rate((batch["image"] for batch in loader), PEER_WARM_UP_STEPS, steps)
+
+
+def _feed(plan, on_ray=False, cache_bytes=0):
+    readers = block_readers(plan, Team(), usable_cores(), on_ray)
+    return closing(WindowFeed(plan, range(1), Team(), choose_device(False), readers, cache_bytes))
+
+
+def _own_rate(plan, **options):
+    with _feed(plan, **options) as feed:
+        return _rate((batch.pixels for batch in feed.training(0)), WARM_UP_STEPS, STEPS)
+
+
+def _check_same_windows(plan, folder, on_ray):
+    """Each window of Dossel's first batch holds what torchgeo reads at that place."""
+    dataset = _peer_dataset(folder)
+    with _feed(plan, on_ray) as feed:
+        batch = next(feed.training(0))
+    for row, pixels, targets in zip(plan.rounds(0)[0], batch.pixels, batch.targets, strict=True):
+        top, left = plan.corners(row)[0] + plan.blocks[row.block].box[:2]
+        west, north = scenes.TRANSFORM @ (left, top)
+        sample = dataset[west : west + 30 * WINDOW, north - 30 * WINDOW : north]
+        by_date = pixels.unflatten(0, (-1, 2)).transpose(0, 1).flatten(0, 1)
+        assert torch.equal(by_date.int(), sample["image"].int())
+        assert torch.equal(targets[targets < 2], sample["mask"][targets < 2])
+
+
+def measure(folder, names, side, repeats):
+    keep_freed_memory()  # as in training; the peer's workers are forked, and gain from it too
+    for layout in "deflate", "none":
+        scenes.write_scenes(folder / layout, side, layout)
+    # One more epoch's worth is planned, so that the readers are still busy when the clock stops.
+    windows = 2 * STEPS * BATCH
+    plan = scenes.study(
+        folder / "deflate", window=WINDOW, batch=BATCH, windows_per_epoch=windows
+    ).plan
+    plan = replace(plan, validation=[])
+
+    probes = {
+        (layout, workers): _peer_rate(folder / layout, workers, PEER_PROBE_STEPS)
+        for layout, workers in product(
+            ["deflate", "none"], sorted({0, usable_cores(), usable_cores() + 1})
+        )
+    }
+    layout, workers = max(probes, key=probes.get)
+    rates = {
+        name: [] for name in ["peer", "limit", *(n for n in ("feed", "feed-ray") if n in names)]
+    }
+    for repeat in range(repeats):
+        rates["peer"].append(_peer_rate(folder / layout, workers))
+        rates["limit"].append(_own_rate(plan, cache_bytes=float("inf")))
+        for name in list(rates)[2:]:
+            with ExitStack() as stack:
+                if on_ray := name == "feed-ray":
+                    stack.enter_context(embedded_ray(cpus=1, gpus=0))
+                if repeat == 0:
+                    _check_same_windows(plan, folder / layout, on_ray)
+                rates[name].append(_own_rate(plan, on_ray=on_ray))
+        print({name: round(runs[-1]) for name, runs in rates.items()}, file=sys.stderr)
+
+    medians = {name: statistics.median(runs) for name, runs in rates.items()}
+    return {
+        name: {
+            "ratio": round(medians[name] / medians["peer"], 2),
+            "share_of_limit": round(medians[name] / medians["limit"], 2),
+            "windows_per_s": [round(rate) for rate in rates[name]],
+            "peer_windows_per_s": [round(rate) for rate in rates["peer"]],
+            "limit_windows_per_s": [round(rate) for rate in rates["limit"]],
+            "peer": f"torchgeo, {workers} workers, compression {layout}",
+            "peer_settings_tried": {f"{c}, {w} workers": round(r) for (c, w), r in probes.items()},
+        }
+        for name in list(rates)[2:]
+    }

@@ -1,0 +1,126 @@
+"""Small simulated sites, written as the files that users bring."""
+
+import hashlib
+import json
+
+import numpy as np
+import pyogrio.raw
+import rasterio
+import shapely
+from affine import Affine
+from scipy import ndimage
+
+import dossel
+from dossel.cube.store import load_cube
+from dossel.progress import Progress
+from dossel.workflows.cubes import find_all_sources
+from dossel.workflows.sites import survey_sites
+from dossel.workflows.study import design_study
+
+UTM = "EPSG:32722"
+WEST, NORTH = 500_000, 9_300_000
+BANDS = ["red", "nir", "swir1"]
+CLASSES = {"forest": 1, "cleared": 2}
+SPECTRA = np.array([[900, 3000, 1500], [1500, 2300, 2700], [500, 900, 2200], [2500, 3500, 900]])
+QUICK = {
+    "model": {"width": 4, "depth": 2},
+    "train": {"epochs": 2, "window": 32, "windows_per_epoch": 400, "lr": 0.02},
+}
+
+
+def utm(west=WEST, north=NORTH, metres=30):
+    return Affine(metres, 0, west, 0, -metres, north)
+
+
+def write_raster(path, values, transform=None, crs=UTM, **profile):
+    values = values[None] if values.ndim == 2 else values
+    path.parent.mkdir(parents=True, exist_ok=True)
+    count, height, width = values.shape
+    shape = {"count": count, "height": height, "width": width, "dtype": values.dtype}
+    with rasterio.open(
+        path, "w", "GTiff", crs=crs, transform=transform or utm(), **shape, **profile
+    ) as file:
+        file.write(values)
+    return path
+
+
+def read_raster(path):
+    with rasterio.open(path) as file:
+        return file.read().squeeze()
+
+
+def write_polygons(path, shapes, crs=UTM, column="name", **options):
+    names = np.array([name for name, _ in shapes], object)
+    geometry = shapely.to_wkb([shape for _, shape in shapes])
+    pyogrio.raw.write(
+        path, geometry, [names], [column], geometry_type="Unknown", crs=crs, **options
+    )
+
+
+def landscape(shape=(160, 160), seed=0, shares=(0.7, 0.3)):
+    """Imagery, and labels counted from 1."""
+    rng = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(rng.normal(size=shape), 4)
+    classes = np.digitize(field, np.quantile(field, np.cumsum(shares)[:-1]))
+    image = np.moveaxis(SPECTRA[classes], -1, 0) + rng.normal(0, 120, (3, *shape))
+    return image.clip(1).astype(np.uint16), (classes + 1).astype(np.uint8)
+
+
+def write_site(folder, name, image, labels=None, transform=None, crs=UTM, nodata=0, **keys):
+    """Return the site's entry for a pipeline."""
+    site = {"name": name, "images": [f"{name}/image.tif"], **keys}
+    write_raster(folder / site["images"][0], image, transform, crs, nodata=nodata)
+    if labels is not None:
+        site["labels"] = f"{name}/labels.tif"
+        write_raster(folder / site["labels"], labels, transform, crs)
+    return site
+
+
+def write_sites(folder, splits, shape=(160, 160), shares=(0.7, 0.3)):
+    """One site for each name in `splits`, far from the others."""
+    return [
+        write_site(
+            folder, name, *landscape(shape, seed, shares), utm(WEST + 70_000 * seed), split=split
+        )
+        for seed, (name, split) in enumerate(splits.items())
+    ]
+
+
+def write_pipeline(folder, sites, file="pipeline.yaml", sections=QUICK, **data):
+    data = {"bands": BANDS, "classes": CLASSES, "sites": sites, **data}
+    (folder / file).write_text(
+        json.dumps({"name": "test", "task": "segmentation", "data": data, **sections})
+    )
+    return folder / file
+
+
+def build(folder, sites, **data):
+    """The paths of the sites' cubes."""
+    return dossel.build_cubes(write_pipeline(folder, sites, **data), folder / "out", progress=False)
+
+
+def survey(path, overrides=None):
+    pipeline = dossel.load_pipeline(path, overrides)
+    cubes = map(load_cube, dossel.build_cubes(pipeline, path.parent / "out", progress=False))
+    sources = find_all_sources(pipeline)
+    return (
+        pipeline,
+        sources,
+        survey_sites(sources, list(cubes), pipeline.data.bands, Progress(show=False)),
+    )
+
+
+def study(path, overrides=None):
+    return design_study(*survey(path, overrides))
+
+
+def digests(folder):
+    """Of every result file."""
+    files = (file for file in folder.rglob("*") if file.is_file() and ".dossel" not in file.parts)
+    return {
+        file.relative_to(folder): hashlib.sha256(file.read_bytes()).hexdigest() for file in files
+    }
+
+
+def f1(results, split="test", name="cleared"):
+    return results.metrics[split]["overall"]["classes"][name]["f1"]

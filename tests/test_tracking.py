@@ -1,0 +1,53 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+
+import dossel
+from dossel.tracking.names import slugs
+from tests import scenes
+
+
+def test_the_run_is_in_the_database_that_the_printed_command_opens(trained, tmp_path):
+    pipeline, results = trained
+    client = MlflowClient(shlex.split(results.mlflow_view)[-1])
+    assert (results.out / "mlflow/mlflow.db").exists()
+    run = client.get_run(results.mlflow_run_id)
+    assert run.info.status == "FINISHED"
+    assert (run.data.params["train.lr"], run.data.params["model.name"]) == ("0.02", "resunet")
+    assert run.data.params["data_fingerprint"] in results.report.read_text()
+    para = results.metrics["test"]["regions"]["Pará"]
+    assert run.data.metrics["test/regions/Para/cleared/f1"] == para["classes"]["cleared"]["f1"]
+    assert [point.step for point in client.get_metric_history(run.info.run_id, "epoch/loss")] == [
+        1,
+        2,
+    ]
+
+    logged = Path(client.download_artifacts(run.info.run_id, "", str(tmp_path)))
+    assert scenes.digests(logged / "model") == scenes.digests(results.model)
+    assert json.loads((logged / "metrics.json").read_text()) == results.metrics
+    assert {"curves.png", "confusion-test.png", "site-d.jpeg"} <= {
+        f.name for f in logged.glob("figures/*")
+    }
+    assert (
+        dossel.load_pipeline(logged / "pipeline.yaml").data == dossel.load_pipeline(pipeline).data
+    )
+
+
+def test_names_that_differ_keep_apart():
+    found = slugs(["São Félix", "Pará", "Para", "亚马逊", "刚果"])
+    assert found["São Félix"] == "Sao-Felix"
+    assert len(set(found.values())) == 5
+
+
+def test_a_dead_server_stops_the_run_before_training_and_its_password_stays_out(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://ana:s3cret@127.0.0.1:9")
+    pipeline = scenes.write_pipeline(tmp_path, scenes.write_sites(tmp_path, {"a": None}))
+    with pytest.raises(dossel.InputError, match=r"127\.0\.0\.1:9.*MLFLOW_TRACKING_URI") as caught:
+        dossel.run(pipeline, tmp_path / "out", progress=False)
+    assert "s3cret" not in str(caught.value)
+    assert not list(tmp_path.rglob("checkpoint.pt"))

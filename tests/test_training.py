@@ -1,0 +1,172 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional
+
+from dossel import InputError
+from dossel.config.schema import Compute
+from dossel.cube.codes import NO_IMAGE, UNLABELLED
+from dossel.models.registry import Architecture, create_network, model_names
+from dossel.training.checkpoint import Epoch, best_epoch, load_checkpoint
+from dossel.training.losses import LOSSES
+from dossel.training.segmentation import Segmentation
+from dossel.training.task import Batch
+from dossel.training.team import Team
+from dossel.workflows.fitting import TrainingJob
+from tests import scenes
+
+ON_GPU = torch.cuda.is_available()
+
+
+@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("shape", [(64, 64), (200, 200), (37, 5)])
+def test_every_network_keeps_the_size_and_trains_all_its_weights(name, shape):
+    network = create_network(Architecture(name, channels=5, classes=3, width=4))
+    logits = network(torch.randn(2, 5, *shape))
+    assert logits.shape == (2, 3, *shape)
+    logits.square().sum().backward()
+    assert all(weights.grad.any() for weights in network.parameters())
+
+
+def loss_of(name, logits, targets):
+    task = Segmentation(logits.shape[1], bands=1, loss=name)
+    return task.loss_value(task.loss_sums(logits, targets))
+
+
+def labelled_batch(classes):
+    torch.manual_seed(0)
+    targets = torch.randint(classes, (4, 9, 9), dtype=torch.uint8)
+    targets[0], targets[1, :3] = UNLABELLED, NO_IMAGE
+    return torch.randn(4, classes, 9, 9), targets, targets < classes
+
+
+def test_bce_dice_is_torchs_binary_cross_entropy_plus_dice():
+    logits, targets, known = labelled_batch(2)
+    odds, truth = (logits[:, 1] - logits[:, 0])[known], targets[known].float()
+    dice = (2 * (odds.sigmoid() * truth).sum() + 1) / (odds.sigmoid().sum() + truth.sum() + 1)
+    expected = functional.binary_cross_entropy_with_logits(odds, truth) + 1 - dice
+    torch.testing.assert_close(loss_of("bce_dice", logits, targets), expected)
+
+
+def test_focal_loss_is_torchs_cross_entropy_with_easy_pixels_damped():
+    logits, targets, known = labelled_batch(4)
+    entropy = functional.cross_entropy(
+        logits.movedim(1, -1)[known], targets[known].long(), reduction="none"
+    )
+    expected = ((1 - (-entropy).exp()) ** 2 * entropy).mean()
+    torch.testing.assert_close(loss_of("focal", logits, targets), expected)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_batch_without_labels_gives_a_zero_that_can_be_differentiated(name):
+    logits = torch.randn(2, 3, 8, 8, requires_grad=True)
+    loss = loss_of(name, logits, torch.full((2, 8, 8), UNLABELLED, dtype=torch.uint8))
+    loss.backward()
+    assert loss == 0
+    assert (logits.grad == 0).all()
+
+
+def test_one_draw_moves_all_dates_and_the_targets_alike():
+    torch.manual_seed(0)
+    targets = torch.randint(2, (1, 16, 16), dtype=torch.uint8).expand(64, -1, -1).contiguous()
+    pixels = (targets[:, None].expand(-1, 6, -1, -1) * 10).to(
+        torch.uint16
+    )  # 3 bands of 2 equal dates
+    task = Segmentation(2, bands=3, loss="focal")
+    inputs, moved = task.inputs(
+        Batch(pixels, targets, torch.ones(64, 2, 6)), torch.rand(64, task.draws)
+    )
+    assert torch.equal(inputs[:, 0::2], inputs[:, 1::2])
+    assert not torch.equal(inputs[:, 0], inputs[:, 2])
+    assert torch.equal(inputs[:, 0] > 0, moved == 1)
+    assert len(moved.unique(dim=0)) == 8
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    sites = scenes.write_sites(folder, {"a": "train", "b": "val"})
+    return scenes.study(scenes.write_pipeline(folder, sites), {"train.epochs": 3})
+
+
+def fit(study, path, report=lambda event: None, compute=None, **changes):
+    recipe = replace(study.recipe, **changes)
+    TrainingJob(recipe, study.task, study.plan, path, compute or Compute(), ON_GPU, False)(
+        Team(), report
+    )
+    return load_checkpoint(path)
+
+
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_the_seed_alone_decides_the_weights(small, tmp_path):
+    first = fit(small, tmp_path / "first")
+    assert first.history[-1].val_score > 0.9
+    assert same(
+        first.weights, fit(small, tmp_path / "streamed", compute=Compute(cache_gb=0)).weights
+    )
+    assert not same(first.weights, fit(small, tmp_path / "other", seed=1).weights)
+
+
+def test_a_resumed_run_ends_as_an_undisturbed_one(small, tmp_path):
+    def interrupt(event):
+        if isinstance(event, Epoch):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(small, tmp_path / "stopped", interrupt)
+    events = []
+    resumed = fit(small, tmp_path / "stopped", events.append)
+    assert [event.number for event in events if isinstance(event, Epoch)] == [2, 3]
+    assert same(resumed.weights, fit(small, tmp_path / "whole").weights)
+
+
+def test_the_weights_kept_are_those_of_the_best_epoch(small, tmp_path):
+    class Contrary(Segmentation):
+        def score(self, counts):
+            return 1 - super().score(counts)
+
+    seen = {}
+
+    def remember(event):
+        if isinstance(event, Epoch):
+            seen[event.number] = load_checkpoint(tmp_path / "c").weights
+
+    last = fit(replace(small, task=Contrary(2, 3, "focal")), tmp_path / "c", remember)
+    best = best_epoch(last.history).number
+    assert best != 3
+    assert same(last.best_weights, seen[best])
+
+
+def test_training_in_bf16_learns(small, tmp_path):
+    assert fit(small, tmp_path / "c", compute=Compute(precision="bf16")).history[-1].val_score > 0.9
+
+
+def test_divergence_is_an_error_that_names_the_learning_rate(small, tmp_path):
+    with pytest.raises(InputError, match=r"diverged.*train\.lr"):
+        fit(small, tmp_path / "c", lr=1e30)
+
+
+def test_a_checkpoint_that_holds_code_is_not_run(tmp_path):
+    torch.save({"weights": subprocess.Popen}, tmp_path / "c")
+    with pytest.raises(InputError, match="is damaged"):
+        load_checkpoint(tmp_path / "c")
+
+
+def test_models_and_training_import_without_the_geospatial_stack():
+    program = """
+import importlib, pkgutil, sys
+sys.modules.update(dict.fromkeys("ray mlflow rasterio zarr xarray pydantic affine shapely".split()))
+import dossel.models, dossel.training
+for layer in dossel.models, dossel.training:
+    for module in pkgutil.iter_modules(layer.__path__, layer.__name__ + "."):
+        print(importlib.import_module(module.name).__name__)
+"""
+    assert "dossel.training.loop" in subprocess.check_output(
+        [sys.executable, "-c", program], text=True
+    )
