@@ -6,7 +6,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
 CODE := packages tests benchmarks
 
-.PHONY: setup demo test test-system lint bench pins
+.PHONY: setup demo test test-system lint bench bench-gpu pins
 
 setup: .venv/ready
 
@@ -27,6 +27,9 @@ lint: setup
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+bench-gpu: setup
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 COMPILE = $(UV) pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate pyproject.toml
 pins: | $(filter .tools/%,$(UV))

@@ -36,8 +36,8 @@ def dossel_epochs(study, folder, compiled, cache_gb):
     """The real job, without validation ground. Checkpoints fall between the epochs' clocks."""
     epochs = []
     checkpoint = Path(tempfile.mkdtemp(dir=folder), "checkpoint.pt")
-    recipe, plan = replace(study.recipe, compiled=compiled), replace(study.plan, validation=[])
-    job = TrainingJob(recipe, study.task, plan, checkpoint, Compute(cache_gb=cache_gb), True, False)
+    plan, compute = replace(study.plan, validation=[]), Compute(cache_gb=cache_gb, compile=compiled)
+    job = TrainingJob(study.recipe, study.task, plan, checkpoint, compute, True, False)
     job(Team(), lambda event: epochs.append(event) if isinstance(event, Epoch) else None)
     assert epochs[-1].loss < epochs[0].loss / 2
     return [epoch.seconds for epoch in epochs]

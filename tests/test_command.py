@@ -117,7 +117,7 @@ def test_cube_build_and_info(command, trained, tmp_path):
         "EPSG:32722",
         "nir (uint16)",
         "658,000 pixels",
-        "cleared 29.",
+        "cleared 30.0%",
     ):
         assert fact in printed.out
     assert command("cube", "info", tmp_path)[0] == 2

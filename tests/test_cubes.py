@@ -29,7 +29,7 @@ from tests.scenes import (
 
 def stacked(path):
     """Over band, date, row and column."""
-    return dossel.open_cube(path).to_array().values
+    return dossel.open_cube(path).to_dataarray().values
 
 
 def test_band_files_and_multiband_files_come_back_bit_for_bit(tmp_path):
@@ -56,9 +56,7 @@ def test_band_files_and_multiband_files_come_back_bit_for_bit(tmp_path):
         (1, 1024, 1024),
         (1, 512, 512),
     )
-    assert (
-        type(load_cube(path).array("red").async_array.codec_pipeline).__module__ == "zarrs.pipeline"
-    )
+    assert type(load_cube(path).array("red").async_array.codec_pipeline).__module__ == "zarrs"
 
 
 def test_plain_xarray_gets_physical_units_the_mask_and_the_crs(tmp_path):

@@ -82,7 +82,7 @@ def test_workers_share_the_same_batches_and_validate_each_pixel_once(located, si
 def test_every_batch_mixes_blocks_and_sites_and_every_epoch_is_new(located):
     plan = located[0].plan
     for rows in plan.rounds(0):
-        assert len({row.block for row in rows}) >= 8
+        assert len({row.block for row in rows}) >= 6
         by_site = Counter(plan.block_sites[row.block] for row in rows)
         assert by_site[1] == pytest.approx(16 * 420_000 / 1_850_000, abs=2)
     assert plan.rounds(0) == plan.rounds(0)

@@ -39,7 +39,7 @@ def test_scores_equal_scikit_learns(classes, seed):
     assert ours["kappa"] == pytest.approx(sklearn.cohen_kappa_score(*pair))
     assert ours["miou"] == pytest.approx(sklearn.jaccard_score(*pair, average="macro"))
     assert ours["macro_f1"] == pytest.approx(sklearn.f1_score(*pair, average="macro"))
-    theirs = sklearn.precision_recall_fscore_support(*pair)
+    theirs = sklearn.precision_recall_fscore_support(*pair, average=None)
     for key, expected in zip(["precision", "recall", "f1", "support"], theirs, strict=True):
         assert [entry[key] for entry in ours["classes"].values()] == pytest.approx(expected)
 

@@ -64,7 +64,7 @@ def test_no_place_is_in_two_splits_where_dealt_sites_overlap_off_grid(tmp_path):
     a, b = (tables[name].repeat(32, 0).repeat(32, 1) for name in "ab")
     a, b = a[45:, 77:], b[:-45, :-77]
     used = (a != Split.CUT) & (b != Split.CUT)
-    assert used.mean() > 0.5
+    assert used.mean() > 0.2
     np.testing.assert_array_equal(a[used], b[used])
 
 

@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +12,7 @@ from dossel.config.schema import Compute
 from dossel.cube.codes import NO_IMAGE, UNLABELLED
 from dossel.models.registry import Architecture, create_network, model_names
 from dossel.training.checkpoint import Epoch, best_epoch, load_checkpoint
+from dossel.training.device import choose_device
 from dossel.training.losses import LOSSES
 from dossel.training.segmentation import Segmentation
 from dossel.training.task import Batch
@@ -29,6 +31,18 @@ def test_every_network_keeps_the_size_and_trains_all_its_weights(name, shape):
     assert logits.shape == (2, 3, *shape)
     logits.square().sum().backward()
     assert all(weights.grad.any() for weights in network.parameters())
+
+
+@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("width", [3, 4, 6])
+def test_the_fast_memory_format_gives_the_right_gradients(name, width):
+    torch.manual_seed(0)
+    network, images = create_network(Architecture(name, 5, 2, width, 2)), torch.randn(16, 5, 32, 32)
+    exact = copy.deepcopy(network).double()
+    exact(images.double()).square().mean().backward()
+    choose_device(False).adopt(network)(images).square().mean().backward()
+    for ours, theirs in zip(network.parameters(), exact.parameters(), strict=True):
+        assert (ours.grad - theirs.grad).norm() < 0.03 * theirs.grad.norm()
 
 
 def loss_of(name, logits, targets):

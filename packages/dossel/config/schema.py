@@ -226,6 +226,8 @@ class Compute(Section):
     """`auto` uses GPUs where there are any, one for each worker."""
     precision: Annotated[Literal["auto", "bf16", "fp32"], AnyCase] = "auto"
     """`auto` takes bf16 where the processor has instructions for it."""
+    compile: Annotated[Literal["auto"] | bool, AnyCase] = "auto"
+    """Use `torch.compile`. `auto` does so on a single GPU, for runs long enough to repay it."""
     cache_gb: float | None = Field(None, ge=0, allow_inf_nan=False)
     """Decoded imagery that a worker may keep. By default, its share of a quarter of free memory."""
 

@@ -40,6 +40,7 @@ class Raster:
     masked: bool
     """Whether a mask band marks its invalid pixels."""
     striped: bool
+    """Whether it is compressed in strips of its whole width."""
 
 
 @contextmanager
@@ -88,7 +89,7 @@ def inspect_raster(path: Path, assumed_crs: str | None) -> Raster:
             scales=file.scales,
             offsets=file.offsets,
             masked=file.mask_flag_enums[0] == [MaskFlags.per_dataset],
-            striped=file.block_shapes[0][1] == file.width,
+            striped=bool(file.compression) and file.block_shapes[0][1] == file.width,
         )
 
 
@@ -125,6 +126,9 @@ class Patch:
         if wanted is not None:
             moved[..., *self.grid.box.within(wanted).slices] = layer
             return moved
+        # Left to itself, GDAL takes a rotation for a change of scale, and blurs.
+        scale = pixel_metres(self.grid) / pixel_metres(self.target)
+        kernel = dict.fromkeys(["XSCALE", "YSCALE"], 1 if scale > 0.95 else scale)
         reproject(
             layer,
             moved,
@@ -135,6 +139,7 @@ class Patch:
             dst_crs=self.target.crs,
             dst_nodata=fill,
             resampling=resampling,
+            **kernel,
         )
         return moved
 

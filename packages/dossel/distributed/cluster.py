@@ -8,12 +8,11 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
+from dossel.distributed.janitor import janitor
 from dossel.errors import InputError, without_credentials
 
 # Ray reads these when it is imported, or when its processes start.
@@ -28,7 +27,9 @@ _EMBEDDED = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that only spot instances need
     "RAY_TRAIN_METRICS_ENABLED": "0",  # they feed the dashboard, which is off
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",  # or every pool of actors prints a harmless error
     "RAY_AUTH_MODE": "token",
+    "SPT_NOENV": "1",  # workers rename themselves, which would hide their home from the janitor
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
@@ -77,7 +78,8 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Cluster]:
     with ExitStack() as stack:
         # Not under TMPDIR, which can be longer than a socket's path may be.
         base = os.environ.get("RAY_TMPDIR", "/tmp")
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dossel-", dir=base))
+        folder = tempfile.mkdtemp(prefix="dossel-", dir=base)
+        stack.enter_context(janitor(folder))
         scratch = Path(folder)
         # Without this file in its home, the head asks cloud metadata addresses where it is.
         (scratch / "ray_bootstrap_config.yaml").write_text("{}")
@@ -95,7 +97,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Cluster]:
         ray_constants.ENABLE_RAY_CLUSTER = False
         AuthenticationTokenLoader.instance().reset_cache()
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-        stack.callback(_stop, scratch)
+        stack.callback(ray.shutdown)
         # Packages installed with `pip --user` must still be found from the private home.
         user_base = os.environ.get("PYTHONUSERBASE", os.path.expanduser("~/.local"))
         with _environment({"HOME": folder, "PYTHONUSERBASE": user_base}), _own_signal_handler():
@@ -118,24 +120,6 @@ def _own_signal_handler() -> Iterator[None]:
     yield
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, before)
-
-
-def _stop(scratch: Path) -> None:
-    """Shut Ray down, and kill what it leaves: workers outlive it, and all do if it was starting."""
-    import ray
-
-    ours = []
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if process.environ().get("HOME") == str(scratch):
-                ours += [process, *process.children(recursive=True)]
-    try:
-        ray.shutdown()
-    finally:
-        for process in ours:
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(ours, timeout=1)
 
 
 @contextmanager

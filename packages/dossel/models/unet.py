@@ -35,10 +35,15 @@ class _ResidualLevel(nn.Module):
             nn.ReLU(inplace=True),
             *_normalised_conv(outputs, outputs),
         )
-        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+        # The stride is taken by slicing. With under 8 channels, oneDNN's strided 1 x 1 convolution
+        # gives wrong gradients or hangs.
+        self.stride = stride
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, bias=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.body(features).add_(self.shortcut(features)).relu_()  # type: ignore[no-any-return]
+        shortcut = self.shortcut(features[..., :: self.stride, :: self.stride])
+        summed: Tensor = self.body(features).add_(shortcut)
+        return summed.relu_()
 
 
 class EncoderDecoder(nn.Module):

@@ -1,7 +1,5 @@
 """From stored values to network inputs, a batch at a time on the device."""
 
-from functools import lru_cache
-
 import torch
 from torch import Tensor
 
@@ -44,7 +42,6 @@ def augment(
     return pixels, targets, torch.stack([centre, gain], dim=1)
 
 
-@lru_cache(maxsize=4)
 def _orientations(side: int, device: torch.device) -> Tensor:
     """For each of a square's eight symmetries, where each pixel comes from."""
     positions = torch.arange(side * side, device=device).view(side, side)

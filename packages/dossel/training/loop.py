@@ -37,7 +37,6 @@ class Recipe:
     weight_decay: float
     augment: bool
     seed: int
-    compiled: bool = False
 
     def learning_rate(self, step: int) -> float:
         total = self.epochs * self.steps
@@ -57,6 +56,7 @@ def train(
     checkpoint_path: Path,
     resume: Checkpoint | None,
     report: Callable[[Event], None],
+    compiled: bool = False,
 ) -> nn.Module:
     """Train to the last epoch. The first worker reports, and saves a checkpoint after each epoch."""
     with torch.random.fork_rng(devices=[]):
@@ -69,7 +69,7 @@ def train(
         team,
         weight_decay=recipe.weight_decay,
         augment=recipe.augment,
-        compiled=recipe.compiled,
+        compiled=compiled,
     )
     history, best_weights = [], {}
     if resume:

@@ -1,5 +1,6 @@
 """One optimisation step, replayed as a CUDA graph where that is possible."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -44,6 +45,7 @@ class Stepper:
             )
         self._loss_sums: Callable[[Batch, Tensor], Tensor] = self._forward
         if compiled:
+            warnings.filterwarnings("ignore", r"\s*Online softmax is disabled")
             self._loss_sums = torch.compile(
                 self._forward, dynamic=False, options={"deterministic": True}
             )

@@ -1,8 +1,10 @@
 """Runs the training loop on the workers, and shows how it goes."""
 
+import shutil
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -24,6 +26,7 @@ from dossel.workflows.compute import Workers
 from dossel.workflows.study import Study
 
 _CACHE_SHARE = 0.25
+_PIXELS_THAT_REPAY_COMPILING = 2e10  # it takes half a minute, and saves a quarter of each step
 _MOST_READER_THREADS = 8
 
 
@@ -57,8 +60,16 @@ class TrainingJob:
                 checkpoint_path=self.checkpoint_path,
                 resume=resume,
                 report=report,
+                compiled=self._worth_compiling(team, len(epochs)),
             )
         return network, feed
+
+    def _worth_compiling(self, team: Team, epochs: int) -> bool:
+        if self.compute.compile != "auto":
+            return self.compute.compile
+        pixels = epochs * self.plan.steps * self.plan.batch * self.plan.window**2
+        possible = self.use_gpu and team.size == 1 and find_spec("triton") and shutil.which("gcc")
+        return bool(possible) and pixels > _PIXELS_THAT_REPAY_COMPILING
 
     def _cache_bytes(self, device: Device, team: Team) -> float:
         if self.compute.cache_gb is not None:
