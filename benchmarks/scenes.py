@@ -1,4 +1,4 @@
-"""A simulated pair of 7-band uint16 scenes with labels, as noisy as Landsat's surface reflectance."""
+"""A simulated pair of 7-band uint16 scenes with labels, with noise in every pixel."""
 
 import numpy as np
 import rasterio

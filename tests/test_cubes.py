@@ -245,5 +245,5 @@ def test_a_cube_from_a_later_release_is_refused(tmp_path):
     (path,) = build(tmp_path, [write_site(tmp_path, "a", landscape()[0])])
     attributes = zarr.open_group(path).attrs
     attributes["dossel"] = {**attributes["dossel"], "format_version": 99}
-    with pytest.raises(InputError, match="format 99.*Upgrade"):
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         dossel.open_cube(path)

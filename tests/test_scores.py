@@ -115,7 +115,7 @@ def test_faults_in_a_region_file_are_named(tmp_path):
     with pytest.raises(InputError, match=r"cannot read .*r\.gpkg"):
         masks(path)
     write_polygons(path, [("a", square), (None, square)], layer="first")
-    with pytest.raises(InputError, match="no column 'nome'. Did you mean 'name'"):
+    with pytest.raises(InputError, match=r"no column 'nome'. Did you mean 'name'"):
         masks(path, "nome")
     with pytest.raises(InputError, match="feature 2 has no 'name'"):
         masks(path)

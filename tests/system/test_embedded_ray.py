@@ -64,7 +64,8 @@ def confined():
     """
     script = (
         "ip link set lo up && ip link add out type veth peer name end && ip link set out up"
-        ' && ip link set end up && ip addr add 192.0.2.7/24 dev out && ip route add default dev out && exec "$@"'
+        " && ip link set end up && ip addr add 192.0.2.7/24 dev out"
+        ' && ip route add default dev out && exec "$@"'
     )
     command = ["unshare", "--net", "sh", "-c", script, "sh"]
     if not shutil.which("unshare") or subprocess.run([*command, "true"]).returncode:

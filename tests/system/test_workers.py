@@ -126,7 +126,7 @@ def test_more_workers_than_validation_blocks_score_each_pixel_once(cluster, tmp_
 def test_ray_data_returns_every_row_in_order(cluster):
     from dossel.distributed.data import RayData
 
-    assert list(RayData(actors=4)(lambda row: row * row, range(10))) == [
+    assert list(RayData(tasks=4)(lambda row: row * row, range(10))) == [
         row * row for row in range(10)
     ]
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from dossel.cli.arguments import make_parser
-from dossel.errors import InputError
+from dossel.errors import InputError, without_credentials
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         print(options.command(options))
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(without_credentials(f"Error: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Stopped. The same command carries on from what was finished.", file=sys.stderr)

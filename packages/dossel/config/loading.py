@@ -7,8 +7,9 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
 
 from dossel.config.schema import Pipeline
 from dossel.errors import InputError, suggest
@@ -59,7 +60,7 @@ def _expand(value: Any, budget: Iterator[int], depth: int = 0) -> Any:
 def load_pipeline(source: PipelineSource, overrides: Mapping[str, Any] | None = None) -> Pipeline:
     """Check a pipeline, given as a YAML file, a mapping or a `Pipeline`.
 
-    `overrides` replaces values by key path, as in `{"train.lr": 1e-3, "data.sites.0.split": "val"}`.
+    `overrides` replaces values by key path, as in `{"data.sites.0.split": "val"}`.
     Paths in a file are relative to that file, and those in a mapping to the working folder.
     """
     if isinstance(source, Pipeline):

@@ -74,7 +74,7 @@ class Site(Section):
     name: FileName
     """Names the site's cube and maps."""
     images: list[Patterns] = Field(min_length=1, max_length=1000)
-    """A file, glob or list of files for each date, oldest first; or a mapping from dates to them."""
+    """A file, glob or list of files for each date, oldest first; or a mapping by date."""
     dates: list[date] | None = None
     """The date of each entry of `images`. Filled in when `images` is a mapping."""
     labels: Patterns | None = None
@@ -145,7 +145,7 @@ class Data(Section):
     crs: Text | None = None
     """The CRS of files that carry none, such as `EPSG:32722`."""
     shared_ground: Annotated[Literal["cut", "keep"], AnyCase] = "cut"
-    """`cut` takes ground under a held-out site out of training. `keep` suits a test on later years."""
+    """`cut` takes ground under a held-out site out of training. `keep` suits later years."""
     holdout: Holdout = Holdout()
     """How ground is dealt out."""
 

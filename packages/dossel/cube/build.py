@@ -17,7 +17,7 @@ from dossel.cube.rasters import Raster
 from dossel.cube.sources import SiteSources
 from dossel.cube.store import SHARD, Band, Cube
 
-# A strip is decoded whole, however little of it is wanted, so striped files are read in wide pieces.
+# A strip is decoded whole, however little is wanted, so striped files are read in wide pieces.
 _SHARDS_ACROSS_STRIPS = 8
 
 

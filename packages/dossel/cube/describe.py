@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dossel.cube.ground import crs_name, pixel_metres, place_name
+from dossel.cube.ground import grid_name, place_name
 from dossel.cube.store import SHARD, load_cube, read_record
 
 
@@ -15,7 +15,7 @@ def describe_cube(path: Path) -> dict[str, str]:
     counts = sum(np.bincount(cube.read_labels(b)[cube.read_valid(b)], minlength=256) for b in boxes)
     valid = int(np.sum(counts))
     lines = {
-        "Grid": f"{grid.height} rows x {grid.width} columns of {pixel_metres(grid):.3g} m, {crs_name(grid.crs)}",
+        "Grid": grid_name(grid),
         "Place": place_name(grid),
         "Bands": ", ".join(f"{band.name} ({band.dtype})" for band in cube.bands),
     }

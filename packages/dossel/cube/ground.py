@@ -50,6 +50,11 @@ def outline(grid: Grid, crs: str | None = None) -> BaseGeometry:
     return reprojected(shape, grid.crs, crs or grid.crs)
 
 
+def grid_name(grid: Grid) -> str:
+    size = f"{grid.height} rows x {grid.width} columns"
+    return f"{size} of {pixel_metres(grid):.3g} m, {crs_name(grid.crs)}"
+
+
 def place_name(grid: Grid) -> str:
     west, south, east, north = outline(grid, LON_LAT).bounds
     return f"longitude {west:.3f} to {east:.3f}, latitude {south:.3f} to {north:.3f}"

@@ -15,7 +15,7 @@ def read_labels(
 ) -> NDArray[np.uint8]:
     """Unite the files: where they differ, the later class wins, so any class beats the background.
 
-    Nodata tags play no part. A listed value is a label even if it is the tag, and others are ignored.
+    Nodata tags play no part. A listed value is a label even if it is the tag.
     """
     united = np.zeros(target.box.shape, np.uint8)  # a class's position plus one
     for file in files:

@@ -51,7 +51,7 @@ def _opened(path: Path) -> Iterator[Any]:
     except RasterioError as error:
         raise InputError(
             f"{path} is truncated, damaged or not a raster ({error.__cause__ or error}). "
-            "Copy or download it again."
+            "Give a GeoTIFF, or copy or download this one again."
         ) from None
 
 

@@ -32,8 +32,8 @@ class RegionPolygons:
                 f"data.regions: cannot read {self.path} ({error}). "
                 "Give a GeoPackage, Shapefile or GeoJSON, relative to the pipeline file."
             ) from None
-        self._crs = header["crs"] or assumed_crs
-        if self._crs is None:
+        self._crs: str = header["crs"] or assumed_crs or ""
+        if not self._crs:
             raise InputError(
                 f"{self.path} has no CRS. Name it in data.crs, or restore its .prj file."
             )
@@ -50,7 +50,7 @@ class RegionPolygons:
         layers = [name for name, geometry in pyogrio.list_layers(self.path) if geometry]
         if len(layers) != 1 and regions.layer is None:
             raise InputError(
-                f"data.regions: {self.path} has {len(layers)} layers of shapes ({', '.join(layers)}). "
+                f"data.regions: {self.path} has {len(layers)} layers ({', '.join(layers)}). "
                 "Name the one with the regions in data.regions.layer."
             )
         columns = pyogrio.read_info(self.path, layer=regions.layer)["fields"]
@@ -67,7 +67,7 @@ class RegionPolygons:
         # Only the nearby part is projected: a distant one may lie outside the CRS's domain.
         site = outline(grid, self._crs)
         nearby = site.buffer(site.length / 100)
-        parts = defaultdict(list)
+        parts: dict[str, list[BaseGeometry]] = defaultdict(list)
         for index in sorted(self._index.query(site, "intersects")):
             pieces = shapely.get_parts(self._shapes[index].intersection(nearby))
             parts[self._names[index]] += [piece for piece in pieces if piece.area]

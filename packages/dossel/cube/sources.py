@@ -111,7 +111,7 @@ def _band_files(pattern: str, folder: Path, site: Site, bands: Sequence[str]) ->
     for first, second in combinations([re.split(r"(\d+)", path.name) for path in paths], 2):
         if first[::2] == second[::2] and list(map(int, first[1::2])) > list(map(int, second[1::2])):
             raise InputError(
-                f"Site {site.name}: among the matches of '{pattern}', {''.join(first)} sorts before "
+                f"Site {site.name}: among matches of '{pattern}', {''.join(first)} sorts before "
                 f"{''.join(second)}, so their bands are in doubt. Give this date as a list in the "
                 'order of data.bands, such as ["*B[1-9].tif", "*B1[01].tif"].'
             )
@@ -143,8 +143,8 @@ def _check_overlap(site: Site, files: Sequence[Raster], grid: Grid, other: str) 
     if not any(covering_box(file.grid, grid) for file in files):
         raise InputError(
             f"Site {site.name}: {files[0].path} does not overlap {other}. It lies at "
-            f"{place_name(files[0].grid)} and the imagery at {place_name(grid)}. Check that it belongs to "
-            "this site and that its CRS is right."
+            f"{place_name(files[0].grid)} and the imagery at {place_name(grid)}. Check that it "
+            "belongs to this site and that its CRS is right."
         )
 
 
@@ -158,7 +158,7 @@ def _check_labels(site: Site, labels: Sequence[Raster], grid: Grid, image_metres
             )
         if file.pixel_metres * MAX_LABEL_FINENESS < image_metres:
             raise InputError(
-                f"Site {site.name}: the labels {file.path} have pixels of {file.pixel_metres:.2g} m, "
+                f"Site {site.name}: {file.path} has pixels of {file.pixel_metres:.2g} m, "
                 f"over {MAX_LABEL_FINENESS} times finer than the imagery's {image_metres:.0f} m. "
-                "Coarsen them with `gdalwarp -r mode`."
+                "Coarsen the labels with `gdalwarp -r mode`."
             )

@@ -23,11 +23,10 @@ _ALWAYS = {
 }
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one report is sent even when they are off
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one is sent even when they are off
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that only spot instances need
     "RAY_TRAIN_METRICS_ENABLED": "0",  # they feed the dashboard, which is off
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-    "RAY_BACKEND_LOG_LEVEL": "fatal",  # or every pool of actors prints a harmless error
     "RAY_AUTH_MODE": "token",
     "SPT_NOENV": "1",  # workers rename themselves, which would hide their home from the janitor
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -68,7 +67,7 @@ def is_connected() -> bool:
 def _resources(scratch: Path | None = None) -> Cluster:
     import ray
 
-    found = ray.cluster_resources()  # type: ignore[no-untyped-call]
+    found = ray.cluster_resources()
     return Cluster(int(found.get("CPU", 0)), int(found.get("GPU", 0)), scratch)
 
 
@@ -88,7 +87,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Cluster]:
         stack.enter_context(_environment({**_ALWAYS, **_EMBEDDED, **access, "RAY_ADDRESS": None}))
         import ray
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         # The calling program may have imported Ray, or used another token, before.
         stack.callback(

@@ -3,8 +3,10 @@
 import logging
 import pickle
 import time
+import uuid
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import batched
 from typing import Any
 
@@ -22,11 +24,10 @@ _ROWS_IN_DATASET = 4096
 
 @dataclass(frozen=True)
 class RayData:
-    """A `Spread` over a pool of actors, each with its own copy of the work."""
+    """A `Spread` over Ray's tasks, which it tries again if their process dies."""
 
-    actors: int
-    threads: int = 1
-    """In each actor."""
+    tasks: int
+    """How many run at once."""
     cpus: float = 0
     gpus: float = 0
     buffer_bytes: int = 2**28
@@ -35,13 +36,18 @@ class RayData:
     def __call__[T, R](self, work: Callable[[T], R], items: Iterable[T]) -> Generator[R]:
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         for some in batched(items, _ROWS_IN_DATASET):
-            for table in self._dataset(work, some).iter_batches(
-                batch_size=None, batch_format="pyarrow", prefetch_batches=1
-            ):
-                result = _unpack(table)
-                if isinstance(result, _Failure):
-                    raise result.error
-                yield result
+            dataset = self._dataset(work, some)
+            try:
+                for bundle in dataset.iter_internal_ref_bundles():
+                    for table in ray.get(list(bundle.block_refs)):
+                        result = _unpack(table)
+                        if isinstance(result, _Failure):
+                            raise result.error
+                        yield result
+            finally:
+                # A scheduler that is still running when Ray shuts down ends the whole process.
+                if dataset._current_executor:
+                    dataset._current_executor.shutdown(force=True)
 
     def _dataset(self, work: Callable[[Any], Any], items: tuple[Any, ...]) -> ray.data.Dataset:
         rows = ray.data.from_blocks([_pack(item) for item in items])
@@ -54,25 +60,21 @@ class RayData:
         rows.context.execution_no_progress_timeout_s = (
             -1
         )  # the consumer may train for long between reads
-        pool = ray.data.ActorPoolStrategy(
-            size=min(self.actors, len(items)),
-            max_concurrent_calls_per_actor=self.threads,
-            max_tasks_in_flight_per_actor=self.threads + 1,
-            enable_true_multi_threading=True,
-        )
-        return rows.map_batches(
-            _Worker,
-            fn_constructor_args=[cloudpickle.dumps(work)],
+        results: ray.data.Dataset = rows.map_batches(
+            _work_on,
+            fn_args=[cloudpickle.dumps(work), uuid.uuid4()],
             batch_size=None,
             batch_format="pyarrow",
-            compute=pool,
+            compute=ray.data.TaskPoolStrategy(self.tasks),
             num_cpus=self.cpus,
             num_gpus=self.gpus,
+            max_calls=0,  # or each task on a GPU would get a new process
         )
+        return results
 
 
 class _RestWhenIdle(ExecutionCallback):
-    """With its buffer full, Ray Data's scheduler spins. Holding the GIL, it halves training speed."""
+    """With its buffer full, Ray Data's scheduler spins on the GIL, which halves training speed."""
 
     def on_execution_step(self, executor: Any) -> None:
         if not any(operator.num_active_tasks() for operator in executor._topology):
@@ -86,15 +88,17 @@ class _Failure:
     error: Exception
 
 
-class _Worker:
-    def __init__(self, work: bytes) -> None:
-        self._work = pickle.loads(work)
+@lru_cache(maxsize=1)
+def _unpickled(work: bytes, dataset: uuid.UUID) -> Any:
+    """A process keeps the work, and any network that it loads, between the rows of a data set."""
+    return pickle.loads(work)
 
-    def __call__(self, row: pa.Table) -> pa.Table:
-        try:
-            return _pack(self._work(_unpack(row)))
-        except InputError as error:
-            return _pack(_Failure(error))
+
+def _work_on(row: pa.Table, work: bytes, dataset: uuid.UUID) -> pa.Table:
+    try:
+        return _pack(_unpickled(work, dataset)(_unpack(row)))
+    except InputError as error:
+        return _pack(_Failure(error))
 
 
 def _pack(value: object) -> pa.Table:

@@ -12,7 +12,7 @@ from dossel.cube.codes import UNLABELLED
 
 @dataclass(frozen=True)
 class Counts:
-    """Rows are the reference classes and then the unlabelled pixels; columns are the mapped ones."""
+    """Rows are the reference classes, then the unlabelled pixels; columns are as mapped."""
 
     pixels: NDArray[np.int64]
     hectares: NDArray[np.float64]

@@ -49,7 +49,7 @@ def summarise(counts: Counts, classes: Sequence[str]) -> dict[str, Any]:
     scores = class_scores(confusion)
     return {
         "count": int(confusion.sum()),
-        "accuracy": _ratio(np.trace(confusion), confusion.sum()),
+        "accuracy": _ratio(int(np.trace(confusion)), int(confusion.sum())),
         "kappa": kappa(confusion),
         "miou": _mean(of_class["iou"] for of_class in scores),
         "macro_f1": macro_f1(confusion),

@@ -128,7 +128,7 @@ def site_panels(preview: Preview, classes: Sequence[str]) -> Picture:
         _show(figure.add_subplot(rows, across, index), title, picture)
     legend["no image, no label or not scored"] = _BLANK
     handles = [
-        Patch(facecolor=np.divide(colour, 255), edgecolor="grey") for colour in legend.values()
+        Patch(facecolor=f"#{bytes(colour).hex()}", edgecolor="grey") for colour in legend.values()
     ]
     figure.legend(handles, list(legend), loc="outside lower center", ncols=7, frameon=False)
     return _encoded(figure, "jpeg")

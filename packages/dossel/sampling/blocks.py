@@ -40,7 +40,7 @@ class BlockRequest:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * (self.scaling.shape[1] * self.dtype.itemsize + 1)
+        return math.prod(self.shape) * (len(self.scaling[0]) * self.dtype.itemsize + 1)
 
     def read(self) -> Block:
         box = self.box

@@ -78,7 +78,8 @@ class Normalisation:
 
     def statistics(self, sample: PixelSample) -> tuple[Values, Values]:
         """The centre and spread to use for a site, over band and date."""
-        centre, spread = np.array(self.centre)[:, None], np.array(self.spread)[:, None]
+        centre: Values = np.array(self.centre)[:, None]
+        spread: Values = np.array(self.spread)[:, None]
         if len(sample) and (self.scope != "global" or self.is_foreign(sample)):
             centre, spread, step = _describe(sample, by_date=self.scope == "date")
             # In a site of unbroken forest the spread is mere noise. Stretching it to the usual
@@ -118,10 +119,11 @@ def fit_normalisation(
         np.divide(own_spread, step, out=np.zeros_like(own_spread), where=step > 0)
         for _, own_spread, step in (_describe(sample, by_date=False) for sample in training)
     ]
+    # Unlabelled ground has a range too: where labels are sparse, it is most of what is familiar.
     ranges = [
         np.percentile(pooled.values[pooled.labels == label], [1, 99], axis=0).tolist()
         for label in np.unique(pooled.labels)
-        if label != UNLABELLED
+        if label != UNLABELLED or (pooled.labels == label).mean() > 0.5
     ]
     least_contrast = np.min(contrasts, axis=0)[:, 0].tolist()
     best = Normalisation(

@@ -87,7 +87,7 @@ def _deal(
     tally: Counter[Split],
     rng: np.random.Generator,
 ) -> None:
-    """Deal square plots of cells, richest in the rarest class first, so that each split gets some."""
+    """Deal square plots, richest in the rarest class first, so that each split gets some."""
     labelled = free & survey.counts.any(axis=2)
     if not labelled.any():
         return

@@ -29,7 +29,7 @@ _DEFAULTS = {
 class TrackedRun:
     """Logs to `MLFLOW_TRACKING_URI`, or else to SQLite in `folder`.
 
-    The run's id is kept in `id_file`, so that training resumed after a kill goes on in the same run.
+    The run's id is kept in `id_file`, so that resumed training goes on in the same run.
     """
 
     def __init__(self, experiment: str, folder: Path, id_file: Path) -> None:

@@ -6,6 +6,7 @@ from itertools import batched, chain
 from operator import methodcaller
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 
 from dossel.parallel import Spread, Threads
@@ -107,12 +108,13 @@ class WindowFeed:
 
 
 def _cut(windows: Sequence[_Window], side: int) -> Batch:
-    def crops(field: int) -> torch.Tensor:
-        return torch.stack(
-            [
-                block[field][..., top : top + side, left : left + side]
-                for block, top, left in windows
-            ]
-        )
+    def crops(layer: int) -> torch.Tensor:
+        return _stack([block[layer][..., y : y + side, x : x + side] for block, y, x in windows])
 
-    return Batch(crops(0), crops(1), torch.stack([block.scaling for block, _, _ in windows]))
+    return Batch(crops(0), crops(1), _stack([block.scaling for block, _, _ in windows]))
+
+
+def _stack(views: list[torch.Tensor]) -> torch.Tensor:
+    if views[0].is_cpu:  # numpy copies strided integers three times as fast
+        return torch.from_numpy(np.stack([view.numpy() for view in views]))
+    return torch.stack(views)

@@ -58,7 +58,7 @@ def train(
     report: Callable[[Event], None],
     compiled: bool = False,
 ) -> nn.Module:
-    """Train to the last epoch. The first worker reports, and saves a checkpoint after each epoch."""
+    """Train to the last epoch. The first worker reports, and saves each epoch's checkpoint."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
         network = device.adopt(create_network(recipe.architecture))

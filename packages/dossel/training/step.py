@@ -71,7 +71,7 @@ class Stepper:
         sums = self._loss_sums(Batch(*tensors[:-1]), tensors[-1])
         loss = self._task.loss_value(self._team.total(sums))
         # DDP averages the workers' gradients, and each holds only its own part of the loss's.
-        (loss * self._team.size).backward()  # type: ignore[no-untyped-call]
+        (loss * self._team.size).backward()
         self.optimiser.step()
         return loss.detach()
 

@@ -12,7 +12,6 @@ from dossel.config.schema import Compute
 from dossel.distributed.cluster import Cluster, embedded_ray, joined_ray
 from dossel.distributed.cluster import is_connected as has_own_ray
 from dossel.errors import InputError
-from dossel.parallel import usable_cores
 from dossel.progress import Progress
 
 
@@ -31,13 +30,6 @@ class Workers:
             gpus = self.count if self.use_gpu else 0
             self._cluster = self._stack.enter_context(embedded_ray(self.count, gpus))
         return self._cluster
-
-    @property
-    def threads(self) -> int:
-        """What each worker may use for mapping. A GPU needs a few to keep it fed."""
-        if self._cluster and not self._cluster.scratch:
-            return 3 if self.use_gpu else 1
-        return 3 if self.use_gpu else max(1, usable_cores() // self.count)
 
     def __str__(self) -> str:
         return f"{self.count} {'GPU' if self.use_gpu else 'CPU'} worker{'s' * (self.count > 1)}"
@@ -63,7 +55,8 @@ def hire_workers(settings: Compute, address: str | None) -> Iterator[Workers]:
             )
         if cluster and not use_gpu and count > cluster.cpus:
             raise InputError(
-                f"compute.workers is {count}, but the cluster has {cluster.cpus} CPUs. Lower --workers."
+                f"compute.workers is {count}, but the cluster has {cluster.cpus} CPUs. "
+                "Lower --workers."
             )
         yield Workers(count, use_gpu, settings, stack, cluster)
 

@@ -27,7 +27,7 @@ from dossel.workflows.study import Study
 
 _CACHE_SHARE = 0.25
 _PIXELS_THAT_REPAY_COMPILING = 2e10  # it takes half a minute, and saves a quarter of each step
-_MOST_READER_THREADS = 8
+_MOST_READERS = 8
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,13 @@ class TrainingJob:
 def block_readers(plan: Plan, team: Team, threads: int, on_ray: bool) -> Spread:
     """Readers that keep a worker's next round of blocks ready."""
     lanes = len(range(plan.batch)[team.share])
-    threads = min(threads + 1, _MOST_READER_THREADS)
+    readers = min(threads, _MOST_READERS)
     if not on_ray:
-        return Threads(threads, ahead=lanes)
+        return Threads(readers + 1, ahead=lanes)
     from dossel.distributed.data import RayData
 
     largest = max(block.nbytes for block in plan.blocks)
-    return RayData(actors=1, threads=threads, buffer_bytes=2 * (lanes + threads) * largest)
+    return RayData(readers, buffer_bytes=2 * (lanes + readers) * largest)
 
 
 def fit(

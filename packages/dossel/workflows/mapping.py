@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dossel.config.schema import Map
-from dossel.cube.ground import crs_name, pixel_hectares, pixel_metres
+from dossel.cube.ground import grid_name, pixel_hectares
 from dossel.cube.regions import region_masks
 from dossel.evaluation.counts import Counts, Tally
 from dossel.evaluation.metrics import mapped_hectares, summarise
@@ -20,7 +20,7 @@ from dossel.inference.cog import map_writer
 from dossel.inference.mapper import Mapper, MapPiece, MapRequest, decide
 from dossel.inference.tiles import stitch, tile_groups
 from dossel.models.folder import ModelCard, load_card, load_network
-from dossel.parallel import Spread, Threads
+from dossel.parallel import Spread, Threads, usable_cores
 from dossel.progress import Progress
 from dossel.report.preview import Preview
 from dossel.sampling.splits import Split, SplitTable
@@ -115,13 +115,17 @@ def _requests(survey: Survey, card: ModelCard, tiling: Map) -> list[MapRequest]:
 
 
 def _mappers(workers: Workers, progress: Progress) -> Spread:
-    if workers.cluster(progress) is None:
-        return Threads(workers.threads, ahead=1)
+    """A group of tiles on each core, or several on each GPU, so that one reads as another maps."""
+    cluster = workers.cluster(progress)
+    if cluster is None:
+        return Threads(3 if workers.use_gpu else usable_cores(), ahead=1)
     from dossel.distributed.data import RayData
 
-    return RayData(
-        workers.count, workers.threads, cpus=int(not workers.use_gpu), gpus=int(workers.use_gpu)
-    )
+    if workers.use_gpu:
+        return RayData(2 * workers.count, gpus=0.5)
+    if cluster.scratch:  # an embedded Ray declares a CPU for each worker, not for each core
+        return RayData(max(workers.count, usable_cores()))
+    return RayData(cluster.cpus, cpus=1)
 
 
 def _take_in(
@@ -173,8 +177,7 @@ def _count(
 
 
 def _caption(site: SiteToMap) -> str:
-    grid = site.survey.cube.grid
-    size = f"{grid.height:,} x {grid.width:,} pixels of {pixel_metres(grid):.3g} m, {crs_name(grid.crs)}"
+    size = grid_name(site.survey.cube.grid)
     if not site.scored:
         return size
     split = max(site.scored)

@@ -73,7 +73,8 @@ def _matched(pipeline: Pipeline, card: ModelCard) -> Pipeline:
     if missing := [band for band in card.bands if band.lower() not in present]:
         raise InputError(
             f"data.bands lacks {', '.join(missing)}. The model reads {', '.join(card.bands)}, and "
-            f"the pipeline names {', '.join(data.bands)}. Supply those bands under the model's names."
+            f"the pipeline names {', '.join(data.bands)}. "
+            "Supply those bands under the model's names."
         )
     if not any(site.labels for site in data.sites):
         return pipeline
@@ -81,6 +82,7 @@ def _matched(pipeline: Pipeline, card: ModelCard) -> Pipeline:
     if set(classes) != set(card.classes):
         raise InputError(
             f"data.classes names {', '.join(classes) or 'nothing'}, but the model maps "
-            f"{', '.join(card.classes)}. Give the label values of each of those, or leave out `labels`."
+            f"{', '.join(card.classes)}. "
+            "Give the label values of each of those, or leave out `labels`."
         )
     return load_pipeline(pipeline, {"data.classes": {name: classes[name] for name in card.classes}})

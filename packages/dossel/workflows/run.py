@@ -154,8 +154,8 @@ def _facts(pipeline: Pipeline, study: Study, history: list[Epoch]) -> dict[str, 
     facts = {
         "Training": (
             f"{train.epochs} epochs of {study.plan.steps} steps, each of {train.batch} windows of "
-            f"{train.window} px; {train.loss} loss; peak learning rate {train.lr}; seed {train.seed}. "
-            f"The weights are those of epoch {best_epoch(history).number}."
+            f"{train.window} px; {train.loss} loss; peak learning rate {train.lr}; "
+            f"seed {train.seed}. The weights are those of epoch {best_epoch(history).number}."
         )
     }
     for split, title in _GROUND.items():

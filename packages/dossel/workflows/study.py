@@ -43,20 +43,20 @@ def check_trainable(pipeline: Pipeline, sources: Sequence[SiteSources], workers:
     for site in sources:
         if not site.labels:
             raise InputError(
-                f"Site {site.name} has no `labels`. Add them, or map the site with `dossel predict`."
+                f"Site {site.name} has no `labels`. Add them, or map it with `dossel predict`."
             )
     check_imagery(
         sources, len(sources[0].images), pixel_metres(sources[0].grid), f"site {sources[0].name}"
     )
     if train.batch < workers:
         raise InputError(
-            f"train.batch is {train.batch}, which leaves some of {workers} workers without a window. "
+            f"train.batch is {train.batch}, too few to give each of {workers} workers a window. "
             "Raise it, or lower --workers."
         )
     if train.batch < 2 * workers and train.window <= 2**model.depth:
         raise InputError(
-            f"train.window is {train.window}, which model.depth {model.depth} shrinks to one pixel: "
-            "too few for a worker with one window. Raise train.window or train.batch."
+            f"train.window is {train.window}, which model.depth {model.depth} shrinks to one "
+            "pixel: too few for a worker with one window. Raise train.window or train.batch."
         )
     if model.width * 2**model.depth > _MOST_CHANNELS_AT_DEPTH:
         raise InputError(

@@ -15,7 +15,7 @@ from dossel.workflows.workspace import open_workspace
 def demo(
     out: str | os.PathLike[str] | None = None, *, workers: int | None = None, progress: bool = True
 ) -> Results:
-    """Write simulated imagery and `pipeline.yaml` to `out`, by default `runs/demo`, and run them."""
+    """Write simulated imagery and `pipeline.yaml` to `out` (default `runs/demo`), and run them."""
     with open_workspace(out or Path("runs", "demo")) as workspace:
         pipeline = workspace.out / "pipeline.yaml"
         text = files(__name__).joinpath("pipeline.yaml").read_bytes()

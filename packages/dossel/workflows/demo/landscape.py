@@ -1,5 +1,6 @@
 """Simulates Landsat-like scenes of forest with fishbone clearings, cloud and a nodata collar."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +52,12 @@ def write_landscape(folder: Path) -> None:
 def _noise(rng: np.random.Generator, reach: float) -> _Field:
     """Of unit variance, and smooth over about `reach` pixels."""
     spectrum = ndimage.fourier_gaussian(np.fft.rfft2(rng.normal(size=(_SIDE, _SIDE))), reach, _SIDE)
-    field = np.fft.irfft2(spectrum)
-    return (field - field.mean()) / field.std()
+    field: _Field = np.fft.irfft2(spectrum)
+    return (field - float(field.mean())) / float(field.std())
 
 
 def _fishbone(rng: np.random.Generator) -> NDArray[np.int64]:
-    """Side roads leave a highway at even steps. Lots along them are cleared from the road inward."""
+    """Side roads leave a highway at even steps. Lots are cleared from the road inward."""
     rows, columns = np.indices((_SIDE, _SIDE)) - _SIDE / 2
     turn = rng.uniform(0.2, 1.2)
     along = rows * np.cos(turn) + columns * np.sin(turn) + 3 * _noise(rng, 60)
@@ -135,7 +136,8 @@ def _write(
 def _write_districts(path: Path) -> None:
     """Three strips that run through all sites."""
     edges = _WEST + _SIDE * _METRES * np.array([0, 0.35, 0.65, 1])
-    strips = shapely.box(edges[:-1], _NORTH - len(_SITES) * _SITE_SPACING, edges[1:], _NORTH)
+    south = _NORTH - len(_SITES) * _SITE_SPACING
+    strips = [shapely.box(west, south, east, _NORTH) for west, east in pairwise(edges)]
     names = np.array(["West district", "Middle district", "East district"], object)
     pyogrio.raw.write(
         path, shapely.to_wkb(strips), [names], ["name"], geometry_type="Polygon", crs=_CRS
