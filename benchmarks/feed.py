@@ -83,7 +83,8 @@ def _check_same_windows(plan, folder, on_ray):
         assert torch.equal(targets[targets < 2], sample["mask"][targets < 2])
 
 
-def measure(folder, names, side, repeats):
+def measure(folder, options):
+    names, side, repeats = options.names, options.side, options.repeats
     warnings.filterwarnings("ignore", "This DataLoader will create")  # one setting tries that
     keep_freed_memory()  # as in training; the peer's workers are forked, and gain from it too
     for layout in "deflate", "none":
