@@ -4,6 +4,7 @@ import dask.array
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import xarray as xr
 import zarr
 from affine import Affine
@@ -88,7 +89,8 @@ def test_dates_with_different_scales_share_physical_units(tmp_path):
         ("uint8", 0, None, 0, False),
         ("uint16", 0, None, 0, True),
         ("uint16", None, None, 0, False),
-        ("int16", 0, -9999, -9999, True),
+        ("int16", 0, -999, -999, True),
+        ("int16", None, None, -9999, True),
         ("float32", -3.4e38, None, -3.4e38, True),
         ("float64", None, None, np.nan, True),
     ],
@@ -247,3 +249,35 @@ def test_a_cube_from_a_later_release_is_refused(tmp_path):
     attributes["dossel"] = {**attributes["dossel"], "format_version": 99}
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         dossel.open_cube(path)
+
+
+def test_file_names_that_hold_the_band_names_give_the_order(tmp_path):
+    for value, band in enumerate(BANDS, start=1):
+        write_raster(tmp_path / f"scene_{band.upper()}.tif", np.full((4, 4), value, np.uint8))
+    (path,) = build(tmp_path, [{"name": "a", "images": ["scene_*.tif"]}])
+    assert stacked(path)[:, 0, 0, 0].tolist() == [1, 2, 3]
+
+
+def test_an_alpha_band_is_a_mask_unless_it_is_named(tmp_path):
+    image = np.full((4, 8, 8), 255, np.uint8)
+    image[3, :3] = 0
+    write_raster(tmp_path / "a.tif", image, photometric="rgb", alpha="yes")
+    sites = [{"name": "a", "images": ["a.tif"]}]
+    assert dossel.open_cube(build(tmp_path, sites)[0]).valid.sum() == 40
+    assert dossel.open_cube(build(tmp_path, sites, bands=[*BANDS, "more"])[0]).valid.sum() == 64
+
+
+def test_a_change_behind_a_vrt_rebuilds_the_cube(tmp_path):
+    image, _ = landscape()
+    rasterio.shutil.copy(write_raster(tmp_path / "a.tif", image), tmp_path / "a.vrt", driver="VRT")
+    sites = [{"name": "a", "images": ["a.vrt"]}]
+    build(tmp_path, sites)
+    write_raster(tmp_path / "a.tif", image * 2)
+    np.testing.assert_array_equal(stacked(build(tmp_path, sites)[0])[:, 0], image * 2)
+
+
+def test_labels_may_be_nan_or_the_lowest_float(tmp_path):
+    labels = np.array([[np.nan, -3.4e38, 1, 2]], np.float32)
+    site = write_site(tmp_path, "a", np.ones((3, 1, 4), np.uint16), labels)
+    (path,) = build(tmp_path, [site], classes={"forest": ["nan", -3.4e38], "cleared": 1})
+    assert dossel.open_cube(path).labels.values.tolist() == [[0, 0, 1, 255]]

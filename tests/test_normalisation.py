@@ -54,3 +54,17 @@ def test_the_noise_of_unbroken_forest_is_not_stretched_into_clearings(tmp_path):
     ).card.normalisation
     _, spread = fitted.statistics(sample(tmp_path / "b", gain=2, shares=(1, 0)))
     assert spread.ravel() == pytest.approx(2 * np.array(fitted.spread), rel=0.15)
+
+
+def test_a_scene_that_is_nearly_all_cloud_keeps_the_training_scale(tmp_path):
+    fitted = study(sites_with_gains(tmp_path / "training", [1, 1])).card.normalisation
+    cloudy = sample(tmp_path / "new")
+    cloudy.values[: len(cloudy) * 95 // 100] = 9000
+    assert not fitted.is_foreign(cloudy)
+
+
+@pytest.mark.parametrize(("dtype", "scope"), [("uint8", "site"), ("uint16", "global")])
+def test_a_single_site_is_taken_for_stretched_if_it_has_eight_bits(tmp_path, dtype, scope):
+    image, labels = landscape()
+    site = write_site(tmp_path, "a", (image // 20).astype(dtype), labels)
+    assert study(write_pipeline(tmp_path, [site])).card.normalisation.scope == scope

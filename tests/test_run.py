@@ -91,7 +91,8 @@ def test_a_moved_model_folder_gives_the_same_maps_and_scores(trained, tmp_path):
 
 def test_predict_matches_bands_and_classes_by_name_and_needs_no_labels(trained, tmp_path):
     model, (image, labels) = trained[1].model, landscape(seed=11)
-    shuffled = write_site(tmp_path, "new", image[[2, 0, 0, 1]], labels)
+    spare = np.zeros_like(image[0])  # all nodata, which must not blank the map
+    shuffled = write_site(tmp_path, "new", np.array([image[2], spare, *image[:2]]), labels)
     data = {"bands": ["SWIR1", "spare", "red", "nir"], "classes": {"cleared": 2, "forest": 1}}
     first = dossel.predict(
         model, write_pipeline(tmp_path, [shuffled], **data), tmp_path / "out", progress=False
@@ -188,3 +189,25 @@ def test_test_data_has_no_say_in_the_model_and_a_rerun_replaces_only_its_own_fil
         labels[:96] = 3 - labels[:96]
     assert models[0] == models[1]
     assert sorted(path.name for path in out.glob("maps/*.tif")) == ["mine.tif", "second.tif"]
+
+
+def test_the_report_names_sites_that_overlap_or_have_few_labels(trained, tmp_path):
+    image, labels = landscape()
+    sites = [
+        write_site(tmp_path, "a", image, labels),
+        write_site(tmp_path, "b", image, labels[:, :2], utm(scenes.WEST + 2400)),
+        write_site(tmp_path, "c", image, labels, utm(scenes.WEST - 4800)),
+    ]
+    pipeline = write_pipeline(tmp_path, sites)
+    page = dossel.predict(
+        trained[1].model, pipeline, tmp_path / "out", progress=False
+    ).report.read_text()
+    assert ">a, b: These sites overlap" in page
+    assert ">b: Under 5% of the imagery is labelled" in page
+
+
+def test_results_never_replace_an_input(trained, tmp_path):
+    site = write_site(tmp_path, "a", landscape()[0]) | {"labels": "maps/a.tif"}
+    scenes.write_raster(tmp_path / "maps/a.tif", landscape()[1])
+    with pytest.raises(InputError, match=r"maps/a\.tif is an input"):
+        dossel.predict(trained[1].model, write_pipeline(tmp_path, [site]), tmp_path)

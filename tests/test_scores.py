@@ -123,3 +123,14 @@ def test_faults_in_a_region_file_are_named(tmp_path):
     with pytest.raises(InputError, match=r"2 layers.*data\.regions\.layer"):
         masks(path)
     assert masks(path, layer="second")["b"].sum() == 900
+
+
+def test_a_border_through_pixel_centres_gives_each_pixel_to_one_side(tmp_path):
+    middle = NORTH - 30 * 40.5
+    halves = [("n", (middle, NORTH)), ("s", (NORTH - 3000, middle))]
+    shapes = [
+        (name, shapely.box(WEST, south, WEST + 3000, north)) for name, (south, north) in halves
+    ]
+    write_polygons(tmp_path / "r.gpkg", shapes)
+    found = masks(tmp_path / "r.gpkg")
+    np.testing.assert_array_equal(found["n"], ~found["s"])

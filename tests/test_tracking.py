@@ -7,6 +7,7 @@ from mlflow import MlflowClient
 
 import dossel
 from dossel.tracking.names import slugs
+from dossel.tracking.run import TrackedRun
 from tests import scenes
 
 
@@ -51,3 +52,17 @@ def test_a_dead_server_stops_the_run_before_training_and_its_password_stays_out(
         dossel.run(pipeline, tmp_path / "out", progress=False)
     assert "s3cret" not in str(caught.value)
     assert not list(tmp_path.rglob("checkpoint.pt"))
+
+
+def test_artifacts_follow_an_output_folder_that_was_moved(tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/note").touch()
+    with TrackedRun("test", tmp_path / "old/mlflow", tmp_path / "first") as first:
+        first.log_folder(tmp_path / "files")
+    (tmp_path / "old").rename(tmp_path / "new")
+    with TrackedRun("test", tmp_path / "new/mlflow", tmp_path / "second") as second:
+        second.log_folder(tmp_path / "files")
+    assert not (tmp_path / "old").exists()
+    client = MlflowClient(f"sqlite:///{tmp_path}/new/mlflow/mlflow.db")
+    for run in first, second:
+        assert [file.path for file in client.list_artifacts(run.run_id)] == ["note"]

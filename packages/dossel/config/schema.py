@@ -55,7 +55,7 @@ AnyCase = BeforeValidator(_lower)
 FileName = Annotated[str, AfterValidator(_file_name)]
 Text = Annotated[str, Field(min_length=1)]
 Patterns = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
-LabelValues = Annotated[list[int], BeforeValidator(_as_list), Field(min_length=1)]
+LabelValues = Annotated[list[int | float], BeforeValidator(_as_list), Field(min_length=1)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -168,7 +168,7 @@ class Data(Section):
 
     @field_validator("classes")
     @classmethod
-    def _distinct_values(cls, classes: dict[str, list[int]] | None) -> dict[str, list[int]] | None:
+    def _distinct_values(cls, classes: dict[str, Any] | None) -> dict[str, Any] | None:
         if twice := _repeated(v for values in (classes or {}).values() for v in set(values)):
             raise ValueError(f"label value {twice[0]} is in two classes. Keep it in one")
         return classes

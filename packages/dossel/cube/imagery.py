@@ -15,6 +15,9 @@ from dossel.cube.rasters import Patch, Raster, read_patch
 _MISSING, _BLANK, _MEASURED = range(3)
 _BANDS_TO_TRUST_ZEROS = 3
 _LARGEST_MEASUREMENT = 1e30
+# Fill that tools write, often without a tag. No sensor measures these.
+_SENTINELS = {"uint16": [65535], "int16": [-9999, -32768]}
+_SENTINELS |= dict.fromkeys(["int32", "float32", "float64"], _SENTINELS["int16"])
 
 
 def fill_is_certain(raster: Raster) -> bool:
@@ -69,6 +72,8 @@ def _pixel_states(patch: Patch, fill: float | None, certain: bool) -> NDArray[np
             state[filled.any(axis=0)] = _MISSING
         else:
             state[filled.all(axis=0)] = _BLANK
+    for sentinel in _SENTINELS.get(values.dtype.name, ()):
+        state[(values == sentinel).any(axis=0)] = _MISSING
     if values.dtype.kind == "f":
         state[~(np.abs(values) < np.float32(_LARGEST_MEASUREMENT)).all(axis=0)] = _MISSING
     if patch.masked is not None:

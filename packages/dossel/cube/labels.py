@@ -1,5 +1,6 @@
 """Label rasters as positions in the class list, on a site's grid."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from dossel.cube.rasters import Raster, read_patch
 
 
 def read_labels(
-    files: Sequence[Raster], classes: Mapping[str, Sequence[int]], target: Grid
+    files: Sequence[Raster], classes: Mapping[str, Sequence[float]], target: Grid
 ) -> NDArray[np.uint8]:
     """Unite the files: where they differ, the later class wins, so any class beats the background.
 
@@ -20,9 +21,10 @@ def read_labels(
     united = np.zeros(target.box.shape, np.uint8)  # a class's position plus one
     for file in files:
         if patch := read_patch(file, target):
-            ranks = np.zeros(patch.grid.box.shape, np.uint8)
+            stored, ranks = patch.values[0], np.zeros(patch.grid.box.shape, np.uint8)
             for rank, values in enumerate(classes.values(), start=1):
-                ranks[np.isin(patch.values[0], values, kind="sort")] = rank
+                for value in values:
+                    ranks[np.isnan(stored) if math.isnan(value) else stored == value] = rank
             if patch.masked is not None:
                 ranks[patch.masked] = 0
             np.maximum(united, patch.onto_target(ranks, 0), out=united)

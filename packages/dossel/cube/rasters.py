@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ class Raster:
     path: Path
     grid: Grid
     pixel_metres: float
-    count: int
+    indexes: tuple[int, ...]
+    """The bands to read, from 1."""
     dtype: np.dtype[Any]
     nodata: float | None
     scales: tuple[float, ...]
@@ -41,6 +43,25 @@ class Raster:
     """Whether a mask band marks its invalid pixels."""
     striped: bool
     """Whether it is compressed in strips of its whole width."""
+    alpha: bool
+    """Whether its last band is tagged as transparency. Near infrared often is, by mistake."""
+    files: tuple[Path, ...]
+    """All that its pixels come from, such as the files behind a VRT."""
+
+    @property
+    def count(self) -> int:
+        return len(self.indexes)
+
+    def keeping(self, chosen: Sequence[bool]) -> "Raster":
+        return replace(
+            self,
+            indexes=tuple(compress(self.indexes, chosen)),
+            scales=tuple(compress(self.scales, chosen)),
+            offsets=tuple(compress(self.offsets, chosen)),
+        )
+
+    def with_alpha_as_mask(self) -> "Raster":
+        return replace(self.keeping([True] * (self.count - 1)), masked=True) if self.alpha else self
 
 
 @contextmanager
@@ -60,6 +81,11 @@ def inspect_raster(path: Path, assumed_crs: str | None) -> Raster:
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
         _opened(path) as file,
     ):
+        if len(set(file.dtypes)) != 1 or file.dtypes[0].startswith("complex"):
+            raise InputError(
+                f"{path} must hold bands of one real type, and holds: "
+                f"{', '.join(file.dtypes) or 'none'}. Export a GeoTIFF with `gdal_translate`."
+            )
         # A cut-off download usually keeps its header and loses its last pixels.
         file.read(window=Window(file.width - 1, file.height - 1, 1, 1))
         crs = file.crs.to_wkt() if file.crs else assumed_crs
@@ -76,20 +102,24 @@ def inspect_raster(path: Path, assumed_crs: str | None) -> Raster:
                 f"{path} is {file.height} x {file.width} pixels, and a side may have "
                 f"{MAX_SIDE:,}. Divide it into several sites."
             )
-        if file.dtypes[0].startswith("complex"):
-            raise InputError(f"{path} holds {file.dtypes[0]} values. Convert it to amplitude.")
         grid = Grid(crs, file.transform, file.height, file.width)
         return Raster(
             path=path,
             grid=grid,
             pixel_metres=_checked_pixel_size(path, grid),
-            count=file.count,
+            indexes=file.indexes,
             dtype=np.dtype(file.dtypes[0]),
             nodata=file.nodata,
             scales=file.scales,
             offsets=file.offsets,
             masked=file.mask_flag_enums[0] == [MaskFlags.per_dataset],
             striped=bool(file.compression) and file.block_shapes[0][1] == file.width,
+            alpha=MaskFlags.alpha in file.mask_flag_enums[0],
+            files=tuple(
+                Path(name)
+                for name in file.files
+                if not name.endswith((".aux.xml", ".ovr")) and Path(name).is_file()
+            ),
         )
 
 
@@ -157,7 +187,7 @@ def read_patch(raster: Raster, target: Grid) -> Patch | None:
     if box is None:
         return None
     with _opened(raster.path) as file:
-        values = file.read(window=as_window(box))
+        values = file.read(raster.indexes, window=as_window(box))
         masked = file.read_masks(1, window=as_window(box)) == 0 if raster.masked else None
     return Patch(values, masked, raster.grid.part(box), target)
 

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyogrio
 import shapely
+from affine import Affine
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 from shapely.geometry.base import BaseGeometry
@@ -83,7 +85,9 @@ def region_masks(
 ) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     """Each region's pixels. Regions may overlap, and a pixel then counts in each."""
     west, south, east, north = outline(grid).buffer(abs(grid.transform.a)).bounds
+    # A border that runs exactly through pixel centres would give them to both its sides.
+    nudged = replace(grid, transform=grid.transform @ Affine.translation(1e-5, 2e-5))
     for name, shape in regions.items():
         part = shapely.clip_by_rect(shape, west, south, east, north)
         if not part.is_empty:
-            yield name, covered(part, grid)
+            yield name, covered(part, nudged)

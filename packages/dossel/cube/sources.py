@@ -1,18 +1,17 @@
 """Finds a site's files, checks that they belong together, and chooses their common grid."""
 
-import glob
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
-from itertools import combinations
+from itertools import chain, compress, islice
 from pathlib import Path
 
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from dossel.config.schema import Data, Site
+from dossel.cube.files import band_files, matches
 from dossel.cube.grid import Grid
 from dossel.cube.ground import covering_box, north_up, place_name
 from dossel.cube.rasters import Raster, inspect_raster
@@ -20,7 +19,6 @@ from dossel.errors import InputError
 from dossel.fingerprints import file_fingerprint, fingerprint
 
 MAX_LABEL_FINENESS = 16
-_SIDE_FILES = (".aux.xml", ".ovr", ".msk", ".tfw", ".prj", ".xml", ".qml", ".vat.dbf", ".vat.cpg")
 
 
 @dataclass(frozen=True)
@@ -34,12 +32,17 @@ class SiteSources:
     """The files of each date."""
     dates: list[date] | None
     labels: list[Raster]
-    classes: dict[str, list[int]]
+    classes: dict[str, list[int | float]]
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for raster in chain(*self.images, self.labels) for path in raster.files]
 
     def fingerprint(self) -> str:
         def identity(raster: Raster) -> object:
             return (
-                file_fingerprint(raster.path),
+                [file_fingerprint(file) for file in raster.files],
+                raster.indexes,
                 raster.grid,
                 raster.nodata,
                 raster.scales,
@@ -51,27 +54,38 @@ class SiteSources:
         return fingerprint([self.bands, self.dates, images, labels, self.classes])
 
 
-def find_sources(site: Site, data: Data, folder: Path) -> SiteSources:
+def find_sources(
+    site: Site, data: Data, folder: Path, only: Sequence[str] | None = None
+) -> SiteSources:
+    """With `only`, other bands are left out, and have no say in the grid or in what is valid."""
+    wanted = {band.lower() for band in only or data.bands}
+    kept = [band.lower() in wanted for band in data.bands]
     crs = _assumed_crs(data)
     images = []
     for patterns in site.images:
-        paths = [p for pattern in patterns for p in _band_files(pattern, folder, site, data.bands)]
+        paths = [p for pattern in patterns for p in band_files(pattern, folder, site, data.bands)]
         files = [inspect_raster(path, crs) for path in paths]
         if data.nodata is not None:
             files = [replace(file, nodata=data.nodata) for file in files]
+        if sum(file.count for file in files) > len(data.bands):
+            files = [file.with_alpha_as_mask() for file in files]
         _check_band_count(site, data.bands, files)
-        images.append(files)
+        flags = iter(kept)
+        files = [file.keeping(list(islice(flags, file.count))) for file in files]
+        images.append([file for file in files if file.count])
     grid = _common_grid([file for files in images for file in files])
     for files in images:
         for file in files:
             _check_overlap(site, [file], grid, "the site's other imagery")
     labels = []
     if site.labels and data.classes:
-        paths = [path for pattern in site.labels for path in _matches(pattern, folder, site)]
+        paths = [path for pattern in site.labels for path in matches(pattern, folder, site)]
         labels = [inspect_raster(path, crs) for path in paths]
         _check_labels(site, labels, grid, min(f.pixel_metres for fs in images for f in fs))
     classes = data.classes if labels and data.classes else {}
-    return SiteSources(site.name, grid, data.bands, images, site.dates, labels, classes)
+    return SiteSources(
+        site.name, grid, list(compress(data.bands, kept)), images, site.dates, labels, classes
+    )
 
 
 def _assumed_crs(data: Data) -> str | None:
@@ -81,41 +95,6 @@ def _assumed_crs(data: Data) -> str | None:
         raise InputError(
             f"data.crs: '{data.crs}' is no known CRS. Write it as EPSG:32722."
         ) from None
-
-
-def _matches(pattern: str, folder: Path, site: Site) -> list[Path]:
-    literal = Path(pattern).expanduser()
-    if (folder / literal).is_file():
-        return [folder / literal]
-    found = [
-        folder / name for name in sorted(glob.glob(str(literal), root_dir=folder, recursive=True))
-    ]
-    files = [
-        path for path in found if path.is_file() and not path.name.lower().endswith(_SIDE_FILES)
-    ]
-    if not files:
-        raise InputError(
-            f"Site {site.name}: no file matches '{pattern}' in {folder}. Check the spelling and "
-            "letter case; paths are relative to the pipeline file."
-        )
-    return files
-
-
-def _band_files(pattern: str, folder: Path, site: Site, bands: Sequence[str]) -> list[Path]:
-    """A glob's matches, unless B10 sorting before B2 leaves their order in doubt."""
-    paths = _matches(pattern, folder, site)
-    if len(paths) != len(bands) or all(
-        band.lower() in path.name.lower() for band, path in zip(bands, paths, strict=True)
-    ):
-        return paths
-    for first, second in combinations([re.split(r"(\d+)", path.name) for path in paths], 2):
-        if first[::2] == second[::2] and list(map(int, first[1::2])) > list(map(int, second[1::2])):
-            raise InputError(
-                f"Site {site.name}: among matches of '{pattern}', {''.join(first)} sorts before "
-                f"{''.join(second)}, so their bands are in doubt. Give this date as a list in the "
-                'order of data.bands, such as ["*B[1-9].tif", "*B1[01].tif"].'
-            )
-    return paths
 
 
 def _check_band_count(site: Site, bands: Sequence[str], files: Sequence[Raster]) -> None:

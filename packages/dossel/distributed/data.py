@@ -65,7 +65,7 @@ class RayData:
             fn_args=[cloudpickle.dumps(work), uuid.uuid4()],
             batch_size=None,
             batch_format="pyarrow",
-            compute=ray.data.TaskPoolStrategy(self.tasks),
+            compute=ray.data.TaskPoolStrategy(min(self.tasks, len(items))),
             num_cpus=self.cpus,
             num_gpus=self.gpus,
             max_calls=0,  # or each task on a GPU would get a new process

@@ -16,7 +16,7 @@ type Values = NDArray[np.floating[Any]]
 _LOW, _CENTRE, _HIGH = 5, 25, 75
 _FOLDS = 5
 _MOST_POOLED_PIXELS = 200_000
-_FAMILIAR_SHARE = 0.1
+_FAMILIAR_SHARE = 0.01  # low, as a scene may be nearly all cloud or water
 
 
 class Packing(Protocol):
@@ -63,11 +63,14 @@ class Normalisation:
     least_contrast: list[float]
     """Each band's lowest ratio, in any training site, of spread to the step between neighbours."""
     class_ranges: list[list[list[list[float]]]]
-    """Where each class lay in training: over class, low and high, band and date."""
+    """Where each class lay in training: over class, low and high, band and date.
+
+    Empty where the user chose the scope, which then holds for every site.
+    """
 
     def is_foreign(self, sample: PixelSample) -> bool:
         """Whether a site is on another scale than the training statistics can serve."""
-        if self.scope != "global" or not len(sample):
+        if self.scope != "global" or not self.class_ranges or not len(sample):
             return False
         familiar = np.zeros(len(sample), bool)
         for low, high in np.array(self.class_ranges):
@@ -110,8 +113,12 @@ def fit_normalisation(
     training: Sequence[PixelSample],
     validation: Sequence[PixelSample],
     scope: Scope | Literal["auto"],
+    stretched: bool,
 ) -> Normalisation:
-    """Fit on one sample for each training site. Validation sites only help to choose the scope."""
+    """Fit on one sample for each training site. Validation sites only help to choose the scope.
+
+    With a single site there is nothing to compare, and `stretched` decides.
+    """
     thinning = 1 + sum(map(len, [*training, *validation])) // _MOST_POOLED_PIXELS
     pooled = PixelSample.join([sample[::thinning] for sample in training])
     centre, spread, _ = _describe(pooled, by_date=False)
@@ -130,16 +137,16 @@ def fit_normalisation(
         "global", centre[:, 0].tolist(), spread[:, 0].tolist(), least_contrast, ranges
     )
     if scope != "auto":
-        return replace(best, scope=scope)
+        return replace(best, scope=scope, class_ranges=[])
     sites = [sample[::thinning] for sample in [*training, *validation]]
-    if len(sites) > 1:
-        least_error = _transfer_error(best, sites)
-        for rival in replace(best, scope="site"), replace(best, scope="date"):
-            # A site's own statistics carry risks, so they have to be clearly better.
-            if (error := _transfer_error(rival, sites)) < min(
-                0.8 * least_error, least_error - 0.01
-            ):
-                best, least_error = rival, error
+    if len(sites) == 1:
+        return replace(best, scope="site") if stretched else best
+    least_error = _transfer_error(best, sites)
+    for rival in replace(best, scope="site"), replace(best, scope="date"):
+        # A site's own statistics carry risks, so they have to be clearly better.
+        error = _transfer_error(rival, sites)
+        if error < min(0.8 * least_error, least_error - 0.01):
+            best, least_error = rival, error
     return best
 
 

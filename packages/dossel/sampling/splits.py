@@ -47,7 +47,7 @@ def assign_splits(surveys: Sequence[Survey], data: Data) -> dict[str, SplitTable
     tables = {
         survey.name: whole_site(survey, declared[survey.name] or "train") for survey in surveys
     }
-    neighbours = _overlapping(surveys)
+    neighbours = overlapping(surveys)
     if data.shared_ground == "cut":
         _cut_shared_ground(surveys, tables, neighbours)
 
@@ -111,7 +111,7 @@ def _deal(
     table[labelled] = hands[plots]
 
 
-def _overlapping(surveys: Sequence[Survey]) -> dict[str, list[Survey]]:
+def overlapping(surveys: Sequence[Survey]) -> dict[str, list[Survey]]:
     outlines = [outline(survey.cube.grid, LON_LAT) for survey in surveys]
     neighbours: dict[str, list[Survey]] = {survey.name: [] for survey in surveys}
     for first, second in sorted(shapely.STRtree(outlines).query(outlines).T.tolist()):

@@ -3,11 +3,12 @@
 import logging
 import os
 import shlex
+import sqlite3
 import sys
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -69,6 +70,8 @@ class TrackedRun:
             if self._artifacts:
                 self._artifacts.mkdir(parents=True, exist_ok=True)
             self._client = MlflowClient(self._uri)
+            if self._artifacts:
+                _follow_move(self._artifacts)
             run = None
             with suppress(FileNotFoundError, MlflowException):
                 run = self._client.get_run(self._id_file.read_text())
@@ -77,6 +80,10 @@ class TrackedRun:
                 run = self._client.create_run(
                     self._find_experiment(), tags={"dossel.version": __version__}
                 )
+            curve = self._client.get_metric_history(run.info.run_id, "epoch/loss")
+            self._epochs_logged = {point.step for point in curve}
+        except InputError:
+            raise
         except Exception as error:  # each kind of store has errors of its own
             raise self._unreachable(error) from None
         self._run_id, self._experiment_id = run.info.run_id, run.info.experiment_id
@@ -85,6 +92,11 @@ class TrackedRun:
 
     def _find_experiment(self) -> str:
         if experiment := self._client.get_experiment_by_name(self._experiment):
+            if experiment.lifecycle_stage != "active":
+                raise InputError(
+                    f"The MLflow experiment '{self._experiment}' was deleted. Change the "
+                    f"name, or run `mlflow experiments restore -x {experiment.experiment_id}`."
+                )
             return str(experiment.experiment_id)
         location = self._artifacts.as_uri() if self._artifacts else None
         return self._client.create_experiment(self._experiment, location)
@@ -116,6 +128,10 @@ class TrackedRun:
         known = [Metric(name, value, now, step) for name, value in metrics if value is not None]
         self._later("log_batch", metrics=known)
 
+    def log_epoch(self, number: int, curves: Mapping[str, float | None]) -> None:
+        if number not in self._epochs_logged:
+            self.log_metrics(((f"epoch/{name}", value) for name, value in curves.items()), number)
+
     def log_folder(self, folder: Path) -> None:
         self._later("log_artifacts", str(folder))
 
@@ -132,3 +148,14 @@ class TrackedRun:
         beside = Path(sys.executable).with_name("mlflow")
         command = [str(beside) if beside.exists() else "mlflow", "ui", "--backend-store-uri", uri]
         return f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join(command)}"
+
+
+def _follow_move(artifacts: Path) -> None:
+    """MLflow stores absolute paths and has no call to change them, but output folders get moved."""
+    here = artifacts.as_uri()
+    with closing(sqlite3.connect(artifacts.with_name("mlflow.db"))) as database, database:
+        query = "SELECT artifact_location FROM experiments WHERE artifact_location LIKE ?"
+        for (before,) in database.execute(query, ["file:%/mlflow/artifacts"]).fetchall():
+            for table, column in ("experiments", "artifact_location"), ("runs", "artifact_uri"):
+                update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
+                database.execute(update, [before, here])

@@ -38,7 +38,7 @@ class Workers:
 @contextmanager
 def hire_workers(settings: Compute, address: str | None) -> Iterator[Workers]:
     """Check at once that the workers can be had: Ray would wait for them for ever."""
-    address = address or os.environ.get("RAY_ADDRESS")
+    address = address or os.environ.get("RAY_ADDRESS") or None
     with ExitStack() as stack:
         cluster = None
         if address not in (None, "local") or (has_own_ray() and settings.workers != 1):

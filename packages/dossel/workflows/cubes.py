@@ -10,7 +10,7 @@ from dossel.config.loading import PipelineSource, load_pipeline
 from dossel.config.schema import Pipeline
 from dossel.cube import build
 from dossel.cube.sources import SiteSources, find_sources
-from dossel.cube.store import Cube, load_cube, read_record
+from dossel.cube.store import Cube, load_cube
 from dossel.errors import InputError
 from dossel.parallel import Threads
 from dossel.progress import Progress
@@ -33,16 +33,17 @@ def build_cubes(
         return workspace.publish_cubes(prepare_cubes(sources, workspace, Progress(show=progress)))
 
 
-def find_all_sources(pipeline: Pipeline) -> list[SiteSources]:
-    return [find_sources(site, pipeline.data, pipeline.folder) for site in pipeline.data.sites]
+def find_all_sources(pipeline: Pipeline, only: Sequence[str] | None = None) -> list[SiteSources]:
+    return [
+        find_sources(site, pipeline.data, pipeline.folder, only) for site in pipeline.data.sites
+    ]
 
 
 def prepare_cubes(
     sources: Sequence[SiteSources], workspace: Workspace, progress: Progress
 ) -> list[Cube]:
     """Reuse the published cube where it is up to date, and stage a new one where it is not."""
-    for site in sources:
-        _check_replaceable(workspace.cube_path(site.name))
+    workspace.check_clear(sources)
     cubes, unfinished = {}, []
     fingerprints = progress.track(
         "Checking inputs", Threads()(SiteSources.fingerprint, sources), len(sources)
@@ -67,14 +68,3 @@ def _up_to_date(site: str, fingerprint: str, workspace: Workspace) -> Cube | Non
             if (cube := load_cube(path)).fingerprint == fingerprint:
                 return cube
     return None
-
-
-def _check_replaceable(path: Path) -> None:
-    try:
-        if path.exists():
-            read_record(path)
-    except InputError:
-        raise InputError(
-            f"{path} is in the way, and is not a cube that this Dossel can replace. "
-            "Move it, or give another --out."
-        ) from None

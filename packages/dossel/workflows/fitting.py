@@ -102,6 +102,8 @@ def fit(
     recipe, task, plan = study.recipe, study.task, study.plan
     if resume := load_checkpoint(checkpoint_path):
         progress.note(f"Resuming after epoch {len(resume.history)} of {recipe.epochs}")
+        for epoch in resume.history:  # a kill may have come before it was logged
+            on_epoch(epoch)
         if len(resume.history) == recipe.epochs:
             return resume
     cluster = workers.cluster(progress)

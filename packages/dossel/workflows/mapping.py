@@ -26,7 +26,9 @@ from dossel.report.preview import Preview
 from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import CELL, Survey, cells_to_pixels
 from dossel.training.device import repeatable
+from dossel.workflows.cautions import cautions
 from dossel.workflows.compute import Workers
+from dossel.workflows.workspace import MAP_FOLDERS
 
 MOST_PREVIEWS = 8
 
@@ -74,12 +76,9 @@ def map_sites(
     progress: Progress,
 ) -> Outcome:
     card = load_card(model)
-    outcome = Outcome(card.classes)
-    if foreign := [s.survey.name for s in sites if card.normalisation.is_foreign(s.survey.sample)]:
-        outcome.notes.append(
-            f"The imagery of {', '.join(foreign)} lies outside the range of the training imagery, "
-            "so it was scaled by its own statistics. Check its bands and units, and its map."
-        )
+    outcome = Outcome(
+        card.classes, notes=cautions([site.survey for site in sites], card.normalisation)
+    )
     if len(sites) > MOST_PREVIEWS:
         outcome.notes.append(
             f"The report pictures the first {MOST_PREVIEWS} of {len(sites)} sites."
@@ -136,7 +135,7 @@ def _take_in(
     preview = Preview(cube, _caption(site)) if len(outcome.previews) < MOST_PREVIEWS else None
     with ExitStack() as stack:
         if site.written:
-            paths = (out / folder / f"{cube.name}.tif" for folder in ("maps", "probabilities"))
+            paths = (out / folder / f"{cube.name}.tif" for folder in MAP_FOLDERS)
             write = stack.enter_context(
                 map_writer(next(paths), next(paths), cube.grid, outcome.classes)
             )

@@ -37,7 +37,7 @@ def predict(
     card = load_card(model)
     load_network(model)
     pipeline = _matched(load_pipeline(pipeline, with_workers(overrides, workers)), card)
-    sources = find_all_sources(pipeline)
+    sources = find_all_sources(pipeline, only=card.bands)
     check_imagery(sources, card.dates, card.pixel_metres, "the model's training imagery")
     regions = find_regions(pipeline, sources)
     with hire_workers(pipeline.compute, address) as hired, open_workspace(out) as workspace:

@@ -26,7 +26,7 @@ from dossel.workflows.mapping import SiteToMap, map_sites
 from dossel.workflows.results import Results, data_fingerprint, write_findings
 from dossel.workflows.sites import SiteRegions, find_regions, survey_sites
 from dossel.workflows.study import Study, check_trainable, design_study
-from dossel.workflows.workspace import Workspace, open_workspace
+from dossel.workflows.workspace import MAP_FOLDERS, Workspace, open_workspace
 
 _GROUND = {
     Split.TRAIN: "Training",
@@ -51,10 +51,8 @@ def run(
     settings was cut short, training carries on from its last epoch. Raises `InputError` for a
     fault in the input, and earlier results are then as they were.
     """
-    pipeline, shown = (
-        load_pipeline(pipeline, with_workers(overrides, workers)),
-        Progress(show=progress),
-    )
+    pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
+    shown = Progress(show=progress)
     sources = find_all_sources(pipeline)
     regions = find_regions(pipeline, sources)
     with hire_workers(pipeline.compute, address) as hired:
@@ -64,10 +62,8 @@ def run(
             surveys = survey_sites(sources, cubes, pipeline.data.bands, shown)
             study = design_study(pipeline, sources, surveys)
 
-            data, settings = (
-                data_fingerprint(cubes),
-                pipeline.model_dump(mode="json", exclude={"compute"}),
-            )
+            data = data_fingerprint(cubes)
+            settings = pipeline.model_dump(mode="json", exclude={"compute"})
             attempt = workspace.private / "training" / fingerprint([data, settings])
             with TrackedRun(
                 pipeline.name, workspace.out / "mlflow", attempt / "mlflow-run"
@@ -112,13 +108,13 @@ def run(
 
 def _log_epoch(tracked: TrackedRun, epoch: Epoch) -> None:
     curves = {
-        "epoch/loss": epoch.loss,
-        "epoch/val_loss": epoch.val_loss,
-        "epoch/val_macro_f1": epoch.val_score,
-        "epoch/lr": epoch.lr,
-        "epoch/seconds": epoch.seconds,
+        "loss": epoch.loss,
+        "val_loss": epoch.val_loss,
+        "val_macro_f1": epoch.val_score,
+        "lr": epoch.lr,
+        "seconds": epoch.seconds,
     }
-    tracked.log_metrics(curves.items(), step=epoch.number)
+    tracked.log_epoch(epoch.number, curves)
 
 
 def _held_out_sites(
@@ -165,14 +161,15 @@ def _facts(pipeline: Pipeline, study: Study, history: list[Epoch]) -> dict[str, 
                 for name, count in zip(study.card.classes, pixels, strict=True)
             )
             facts[f"{title} ground"] = f"{total:,} labelled pixels: {', '.join(shares)}"
-    return facts
+    left_out = f"{study.left_out:,} pixels without valid imagery or without a label"
+    return facts | {"Left out": left_out}
 
 
 def _gather_artifacts(
     folder: Path, workspace: Workspace, pipeline: Pipeline, pictures: Mapping[str, Picture]
 ) -> Path:
     """All results but the maps, which can be very large."""
-    rasters = shutil.ignore_patterns("maps", "probabilities")
+    rasters = shutil.ignore_patterns(*MAP_FOLDERS)
     shutil.copytree(workspace.staged, folder, ignore=rasters, dirs_exist_ok=True)
     write_pipeline(pipeline, folder / "pipeline.yaml")
     (folder / "figures").mkdir(exist_ok=True)

@@ -28,6 +28,8 @@ class Study:
     splits: dict[str, SplitTable]
     pixels: dict[Split, list[int]]
     """Labelled pixels of each class."""
+    left_out: int
+    """Pixels without valid imagery or without a label."""
     card: ModelCard
     plan: Plan
     recipe: Recipe
@@ -45,9 +47,8 @@ def check_trainable(pipeline: Pipeline, sources: Sequence[SiteSources], workers:
             raise InputError(
                 f"Site {site.name} has no `labels`. Add them, or map it with `dossel predict`."
             )
-    check_imagery(
-        sources, len(sources[0].images), pixel_metres(sources[0].grid), f"site {sources[0].name}"
-    )
+    finest = min(sources, key=lambda site: pixel_metres(site.grid))
+    check_imagery(sources, len(finest.images), pixel_metres(finest.grid), f"site {finest.name}")
     if train.batch < workers:
         raise InputError(
             f"train.batch is {train.batch}, too few to give each of {workers} workers a window. "
@@ -82,7 +83,8 @@ def design_study(
             training.append(sample)
         elif len(sample := survey.sample_in(table == Split.VAL)):
             validating.append(sample)
-    normalisation = fit_normalisation(training, validating, train.normalise)
+    stretched = all(band.dtype == "uint8" and band.scale == 1 for band in learning[0].bands)
+    normalisation = fit_normalisation(training, validating, train.normalise, stretched)
     sites = []
     for survey in learning:
         sample = survey.sample_in(np.isin(splits[survey.name], [Split.TRAIN, Split.VAL]))
@@ -107,6 +109,14 @@ def design_study(
         augment=train.augment,
         seed=train.seed,
     )
+    extent = sum(survey.cube.grid.height * survey.cube.grid.width for survey in surveys)
+    left_out = extent - sum(map(sum, pixels.values()))
     return Study(
-        splits, pixels, card, plan, recipe, Segmentation(len(classes), len(data.bands), train.loss)
+        splits,
+        pixels,
+        left_out,
+        card,
+        plan,
+        recipe,
+        Segmentation(len(classes), len(data.bands), train.loss),
     )

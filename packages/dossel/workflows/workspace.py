@@ -10,8 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dossel.cube.store import Cube
+from dossel.cube.sources import SiteSources
+from dossel.cube.store import Cube, read_record
 from dossel.errors import InputError
+
+MAP_FOLDERS = "maps", "probabilities"
+_FOLDERS = *MAP_FOLDERS, "cubes", "model"
+_IN_THE_WAY = "is in the way of a result. Move it, or give another --out."
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,22 @@ class Workspace:
     @property
     def holds_run(self) -> bool:
         return any(name.startswith("model/") for name in self._published())
+
+    def check_clear(self, sources: Sequence[SiteSources]) -> None:
+        """Refuse at the start what would stop the results, or be lost under them, at the end."""
+        for folder in (self.out / name for name in _FOLDERS):
+            if folder.exists() and not folder.is_dir():
+                raise InputError(f"{folder} is a file, and {_IN_THE_WAY}")
+        inputs = {path.resolve() for site in sources for path in site.files}
+        for site in sources:
+            for path in (self.out / name / f"{site.name}.tif" for name in MAP_FOLDERS):
+                if path.resolve() in inputs:
+                    raise InputError(f"{path} is an input, and {_IN_THE_WAY}")
+            try:
+                if (cube := self.cube_path(site.name)).exists():
+                    read_record(cube)
+            except InputError:
+                raise InputError(f"{cube} is no cube of this Dossel, and {_IN_THE_WAY}") from None
 
     def cube_path(self, site: str) -> Path:
         return self.out / "cubes" / f"{site}.zarr"

@@ -1,0 +1,51 @@
+"""From a pipeline's patterns to files, in the order of the bands."""
+
+import glob
+import re
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+from dossel.config.schema import Site
+from dossel.errors import InputError
+
+_SIDE_FILES = (".aux.xml", ".ovr", ".msk", ".tfw", ".prj", ".xml", ".qml", ".vat.dbf", ".vat.cpg")
+
+
+def matches(pattern: str, folder: Path, site: Site) -> list[Path]:
+    literal = Path(pattern).expanduser()
+    if (folder / literal).is_file():
+        return [folder / literal]
+    found = [
+        folder / name for name in sorted(glob.glob(str(literal), root_dir=folder, recursive=True))
+    ]
+    files = [
+        path for path in found if path.is_file() and not path.name.lower().endswith(_SIDE_FILES)
+    ]
+    if not files:
+        raise InputError(
+            f"Site {site.name}: no file matches '{pattern}' in {folder}. Check the spelling and "
+            "letter case; paths are relative to the pipeline file."
+        )
+    return files
+
+
+def band_files(pattern: str, folder: Path, site: Site, bands: Sequence[str]) -> list[Path]:
+    """A glob's sorted matches, unless their names give the order or put it in doubt."""
+    paths = matches(pattern, folder, site)
+    if len(paths) != len(bands):
+        return paths
+    named = [
+        [path for path in paths if band.lower() in re.split(r"[\W_]", path.stem.lower())]
+        for band in bands
+    ]
+    if all(len(found) == 1 for found in named) and len({found[0] for found in named}) == len(paths):
+        return [found[0] for found in named]
+    for first, second in combinations([re.split(r"(\d+)", path.name) for path in paths], 2):
+        if first[::2] == second[::2] and list(map(int, first[1::2])) > list(map(int, second[1::2])):
+            raise InputError(
+                f"Site {site.name}: among matches of '{pattern}', {''.join(first)} sorts before "
+                f"{''.join(second)}, so their bands are in doubt. Give this date as a list in the "
+                'order of data.bands, such as ["*B[1-9].tif", "*B1[01].tif"].'
+            )
+    return paths

@@ -1,0 +1,51 @@
+"""What a reader must know about the mapped sites before trusting their numbers."""
+
+from collections.abc import Sequence
+
+from dossel.cube.ground import outline
+from dossel.sampling.normalisation import Normalisation
+from dossel.sampling.splits import overlapping
+from dossel.sampling.survey import CELL, Survey
+
+_FEW_LABELS = 0.05
+_TOO_SMALL_TO_SCALE = 300**2
+_MOST_NAMES = 10
+
+
+def cautions(surveys: Sequence[Survey], normalisation: Normalisation) -> list[str]:
+    neighbours = overlapping(surveys)
+
+    def overlaps(survey: Survey) -> bool:
+        own = outline(survey.cube.grid)
+        others = (
+            outline(other.cube.grid, survey.cube.grid.crs) for other in neighbours[survey.name]
+        )
+        return any(own.intersection(other).area > own.area / 1000 for other in others)
+
+    def imaged(survey: Survey) -> int:
+        return int(survey.imaged.sum()) * CELL**2
+
+    def foreign(survey: Survey) -> bool:
+        return normalisation.is_foreign(survey.sample)
+
+    def small(survey: Survey) -> bool:
+        return normalisation.scope != "global" and imaged(survey) < _TOO_SMALL_TO_SCALE
+
+    def sparse(survey: Survey) -> bool:
+        return 0 < int(survey.counts.sum()) < _FEW_LABELS * imaged(survey)
+
+    checks = {
+        foreign: "The imagery lies outside the range of the training imagery, so it was scaled by "
+        "its own statistics. Check its bands and units, and its map",
+        small: "This model scales each site by its own statistics, which mislead where a site is "
+        "small and mostly one class. Map a larger area around it",
+        sparse: f"Under {_FEW_LABELS:.0%} of the imagery is labelled, and scores rest on that part",
+        overlaps: "These sites overlap. Overall and regional figures add up the sites, so they "
+        "count the shared ground once for each",
+    }
+    notes = []
+    for applies, caution in checks.items():
+        if names := [survey.name for survey in surveys if applies(survey)]:
+            more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+            notes.append(f"{', '.join(names[:_MOST_NAMES])}{more}: {caution}.")
+    return notes
