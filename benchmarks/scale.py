@@ -1,6 +1,5 @@
 """Time and peak memory of each command, on a scene pair and on one with ten times the pixels."""
 
-import os
 import subprocess
 import sys
 import time
@@ -11,13 +10,21 @@ from dossel.config.loading import write_pipeline
 SIDES = 2200, 6957
 
 
+# The child reports its own peak: the figure that a parent gets includes the parent's own memory.
+_COMMAND = """
+import re, sys
+from dossel.cli import main
+assert main(sys.argv[1:]) == 0
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
 def _measured(*arguments):
     started = time.perf_counter()
-    command = [sys.executable, "-m", "dossel", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return {"seconds": round(time.perf_counter() - started, 1), "peak_mb": usage.ru_maxrss // 1024}
+    command = [sys.executable, "-c", _COMMAND, *arguments]
+    printed = subprocess.check_output(command, stderr=subprocess.DEVNULL)
+    seconds = round(time.perf_counter() - started, 1)
+    return {"seconds": seconds, "peak_mb": int(printed.split()[-1]) // 1024}
 
 
 def measure(folder, options):

@@ -25,6 +25,9 @@ MAX_SIDE = 1_000_000
 # GDAL's default, a twentieth of all memory, would make memory follow scene size.
 GDAL_CACHE_BYTES = 32 * 2**20
 
+# `reproject` warns about its own scratch data sets. It hides that, but not safely across threads.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio.warp")
+
 
 @dataclass(frozen=True)
 class Raster:
