@@ -99,7 +99,8 @@ class TrackedRun:
                 )
             return str(experiment.experiment_id)
         location = self._artifacts.as_uri() if self._artifacts else None
-        return self._client.create_experiment(self._experiment, location)
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI shows LLM traces
+        return self._client.create_experiment(self._experiment, location, kind)
 
     def _unreachable(self, error: BaseException, comfort: str = "") -> InputError:
         way_out = (
