@@ -1,7 +1,7 @@
 """Progress on standard error: a bar on a terminal or in a notebook, plain lines in a log."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -52,7 +52,7 @@ class Progress:
                 bar.stop()
         self.note(f"{title}: done in {time.monotonic() - started:.1f} s")
 
-    def track[T](self, title: str, items: Iterable[T], total: int) -> Iterator[T]:
+    def track[T](self, title: str, items: Iterable[T], total: int) -> Generator[T]:
         with self.stage(title, total) as reach:
             for done, item in enumerate(items, start=1):
                 yield item

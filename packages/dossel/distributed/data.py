@@ -57,9 +57,7 @@ class RayData:
         options.resource_limits = options.resource_limits.copy(
             object_store_memory=self.buffer_bytes
         )
-        rows.context.execution_no_progress_timeout_s = (
-            -1
-        )  # the consumer may train for long between reads
+        rows.context.execution_no_progress_timeout_s = -1  # training may go long between reads
         results: ray.data.Dataset = rows.map_batches(
             _work_on,
             fn_args=[cloudpickle.dumps(work), uuid.uuid4()],

@@ -90,9 +90,7 @@ class WindowFeed:
 
     def _on_device(self, block: "Block") -> Batch:
         arrays = block.pixels, block.targets, block.scaling
-        if (
-            self.cached and not block.pixels.flags.writeable
-        ):  # give Ray's object store its room back
+        if self.cached and not block.pixels.flags.writeable:  # make room in Ray's object store
             arrays = block.pixels.copy(), block.targets.copy(), block.scaling.copy()
         return Batch(*map(self._device.load, arrays))
 

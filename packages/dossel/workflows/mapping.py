@@ -94,16 +94,13 @@ def map_sites(
     )
     with (
         repeatable(threads=1),
-        closing(_mappers(workers, progress)(mapper, flat)) as sums,
-        progress.stage("Mapping", len(flat)) as reach,
+        closing(_mappers(workers, progress)(mapper, flat)) as results,
+        closing(progress.track("Mapping", results, len(flat))) as sums,
     ):
-        done = 0
         for site, of_site in zip(sites, requests, strict=True):
             parts = ((request.group, next(sums)) for request in of_site)
-            pieces = (decide(box, scores) for box, scores in stitch(parts))
-            for _ in _take_in(site, pieces, out, outcome):
-                done += 1
-                reach(done)
+            _take_in(site, (decide(box, scores) for box, scores in stitch(parts)), out, outcome)
+        next(sums, None)  # ends the stage
     return outcome
 
 
@@ -127,10 +124,7 @@ def _mappers(workers: Workers, progress: Progress) -> Spread:
     return RayData(cluster.cpus, cpus=1)
 
 
-def _take_in(
-    site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Outcome
-) -> Iterator[None]:
-    """Yields after each piece."""
+def _take_in(site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Outcome) -> None:
     cube = site.survey.cube
     preview = Preview(cube, _caption(site)) if len(outcome.previews) < MOST_PREVIEWS else None
     with ExitStack() as stack:
@@ -147,7 +141,6 @@ def _take_in(
                 write(piece)
             if preview:
                 preview.add(piece, reference, splits == max(site.scored, default=Split.CUT))
-            yield
     if preview:
         outcome.previews.append(preview)
 
