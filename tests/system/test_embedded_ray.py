@@ -15,7 +15,11 @@ import dossel
 from tests import scenes
 from tests.system.processes import DOSSEL, marked, read_until, started, wait_for
 
-ON_CPU = ["--workers", "2", "--set", "compute.device=cpu"]
+
+def run_command(pipeline, *options):
+    """On two CPU workers, into `out` beside the pipeline."""
+    on_cpu = ["--workers", "2", "--set", "compute.device=cpu"]
+    return [*DOSSEL, "run", pipeline, "--out", pipeline.parent / "out", *on_cpu, *options]
 
 
 @pytest.fixture
@@ -80,7 +84,7 @@ def test_two_workers_train_on_a_small_site_and_keep_to_loopback(pipeline, tmp_pa
     home.mkdir()
     calls = "trace=bind,listen,connect,sendto,sendmsg,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-yy", "-s", "0", "-e", calls, "-o", trace]
-    command = [*confined(), *strace, *DOSSEL, "run", pipeline, "--out", tmp_path / "out", *ON_CPU]
+    command = [*confined(), *strace, *run_command(pipeline)]
     with started(command, tmp_path, HOME=str(home), MLFLOW_DISABLE_TELEMETRY="") as process:
         printed = process.communicate()[0]
         assert process.returncode == 0, printed
@@ -108,16 +112,7 @@ def test_two_workers_train_on_a_small_site_and_keep_to_loopback(pipeline, tmp_pa
     [("Starting Ray", signal.SIGINT), ("Epoch 1/", signal.SIGINT), ("Epoch 1/", signal.SIGTERM)],
 )
 def test_a_stopped_run_leaves_no_process(pipeline, tmp_path, moment, stop):
-    command = [
-        *DOSSEL,
-        "run",
-        pipeline,
-        "--out",
-        tmp_path / "out",
-        *ON_CPU,
-        "--set",
-        "train.epochs=999",
-    ]
+    command = run_command(pipeline, "--set", "train.epochs=999")
     with started(command, tmp_path) as process:
         read_until(process, moment)
         wait_for(lambda: len(marked(tmp_path)) > 3)
@@ -131,16 +126,7 @@ def test_a_stopped_run_leaves_no_process(pipeline, tmp_path, moment, stop):
 
 
 def test_a_killed_run_resumes_to_the_model_of_an_undisturbed_one(pipeline, tmp_path):
-    command = [
-        *DOSSEL,
-        "run",
-        pipeline,
-        "--out",
-        tmp_path / "out",
-        *ON_CPU,
-        "--set",
-        "train.epochs=12",
-    ]
+    command = run_command(pipeline, "--set", "train.epochs=12")
     with started(command, tmp_path) as process:
         read_until(process, "Epoch 2/")
         process.kill()

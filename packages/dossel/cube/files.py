@@ -9,7 +9,7 @@ from pathlib import Path
 from dossel.config.schema import Site
 from dossel.errors import InputError
 
-_SIDE_FILES = (".aux.xml", ".ovr", ".msk", ".tfw", ".prj", ".xml", ".qml", ".vat.dbf", ".vat.cpg")
+_SIDE_FILES = (".ovr", ".msk", ".tfw", ".prj", ".xml", ".qml", ".vat.dbf", ".vat.cpg")
 
 
 def matches(pattern: str, folder: Path, site: Site) -> list[Path]:

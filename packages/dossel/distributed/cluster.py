@@ -59,7 +59,7 @@ def _environment(settings: Mapping[str, str | None]) -> Iterator[None]:
         apply(before)
 
 
-def is_connected() -> bool:
+def has_own_ray() -> bool:
     """Whether the calling program has a Ray of its own."""
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
@@ -124,7 +124,7 @@ def _own_signal_handler() -> Iterator[None]:
 @contextmanager
 def joined_ray(address: str | None) -> Iterator[Cluster]:
     """The cluster at `address`, or the one that the calling program is connected to."""
-    if is_connected():
+    if has_own_ray():
         yield _resources()
         return
     with _environment(_ALWAYS):

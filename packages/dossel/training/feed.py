@@ -80,7 +80,7 @@ class WindowFeed:
     def _load(self, spread: Spread, requests: Iterable["BlockRequest"]) -> Generator[Batch]:
         with closing(spread(methodcaller("read"), requests)) as blocks:
             if self._device.is_gpu:
-                lanes = len(range(self._plan.batch)[self._team.share])
+                lanes = self._team.share_of(self._plan.batch)
                 loaded: Iterator[Batch] = Threads(_UPLOAD_THREADS, lanes)(self._upload, blocks)
             else:
                 loaded = map(self._on_device, blocks)

@@ -17,6 +17,10 @@ class Team:
         """This worker's part of a sequence."""
         return slice(self.rank, None, self.size)
 
+    def share_of(self, count: int) -> int:
+        """How many of `count` items fall to this worker."""
+        return len(range(count)[self.share])
+
     def total(self, tensor: Tensor) -> Tensor:
         """The sum over all workers. Gradients flow to this worker's term."""
         if self.size == 1:

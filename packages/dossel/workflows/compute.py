@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from dossel.config.schema import Compute
-from dossel.distributed.cluster import Cluster, embedded_ray, joined_ray
-from dossel.distributed.cluster import is_connected as has_own_ray
+from dossel.distributed.cluster import Cluster, embedded_ray, has_own_ray, joined_ray
 from dossel.errors import InputError
 from dossel.progress import Progress
 

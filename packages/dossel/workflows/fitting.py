@@ -81,7 +81,7 @@ class TrainingJob:
 
 def block_readers(plan: Plan, team: Team, threads: int, on_ray: bool) -> Spread:
     """Readers that keep a worker's next round of blocks ready."""
-    lanes = len(range(plan.batch)[team.share])
+    lanes = team.share_of(plan.batch)
     readers = min(threads, _MOST_READERS)
     if not on_ray:
         return Threads(readers + 1, ahead=lanes)
