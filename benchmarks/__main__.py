@@ -5,9 +5,14 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import feed, scale
+from benchmarks import composite, feed, scale
 
-BENCHMARKS = {"feed": feed.measure, "feed-ray": feed.measure, "scale": scale.measure}
+BENCHMARKS = {
+    "feed": feed.measure,
+    "feed-ray": feed.measure,
+    "composite": composite.measure,
+    "scale": scale.measure,
+}
 
 
 def main():
@@ -15,7 +20,7 @@ def main():
     parser.add_argument("names", nargs="*", choices=list(BENCHMARKS), help="default: all")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--side", type=int, default=4096, help="of the feed's scenes, in pixels")
+    parser.add_argument("--side", type=int, default=4096, help="of the scenes, in pixels")
     options = parser.parse_args()
     options.names = options.names or list(BENCHMARKS)
     figures = {}

@@ -19,7 +19,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
-def _measured(*arguments):
+def measured_command(*arguments):
     started = time.perf_counter()
     command = [sys.executable, "-c", _COMMAND, *arguments]
     printed = subprocess.check_output(command, stderr=subprocess.DEVNULL)
@@ -35,8 +35,8 @@ def measure(folder, options):
         scenes.write_scenes(place, side)
         write_pipeline(scenes.pipeline(place, epochs=1, windows_per_epoch=1024), pipeline)
         figures[f"{side} px"] = {
-            "cube build": _measured("cube", "build", pipeline, "--out", run),
-            "run": _measured("run", pipeline, "--out", run, "--set", "compute.cache_gb=0"),
-            "predict": _measured("predict", run / "model", pipeline, "--out", maps),
+            "cube build": measured_command("cube", "build", pipeline, "--out", run),
+            "run": measured_command("run", pipeline, "--out", run, "--set", "compute.cache_gb=0"),
+            "predict": measured_command("predict", run / "model", pipeline, "--out", maps),
         }
     return {"scale": figures}

@@ -5,11 +5,11 @@ import rasterio
 from affine import Affine
 
 import dossel
+from dossel.cube.store.record import load_cube
 from dossel.progress import Progress
-from dossel.workflows.cubes import find_all_sources, prepare_cubes
+from dossel.workflows.cubes import find_all_sources
 from dossel.workflows.sites import survey_sites
 from dossel.workflows.study import design_study
-from dossel.workflows.workspace import open_workspace
 
 BANDS = ["coastal", "blue", "green", "red", "nir", "swir1", "swir2"]
 TRANSFORM = Affine(30, 0, 400_000, 0, -30, 9_300_000)
@@ -49,6 +49,5 @@ def study(folder, **train):
     """What `dossel run` would train on."""
     settings, quiet = pipeline(folder, **train), Progress(show=False)
     sources = find_all_sources(settings)
-    with open_workspace(folder / "out") as workspace:
-        cubes = prepare_cubes(sources, workspace, quiet)
+    cubes = list(map(load_cube, dossel.build_cubes(settings, folder / "out", progress=False)))
     return design_study(settings, sources, survey_sites(sources, cubes, BANDS, quiet))

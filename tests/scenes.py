@@ -8,10 +8,11 @@ import pyogrio.raw
 import rasterio
 import shapely
 from affine import Affine
+from pyproj import Transformer
 from scipy import ndimage
 
 import dossel
-from dossel.cube.store import load_cube
+from dossel.cube.store.record import load_cube
 from dossel.progress import Progress
 from dossel.workflows.cubes import find_all_sources
 from dossel.workflows.sites import survey_sites
@@ -55,6 +56,26 @@ def write_polygons(path, shapes, crs=UTM, column="name", **options):
     pyogrio.raw.write(
         path, geometry, [names], [column], geometry_type="Unknown", crs=crs, **options
     )
+
+
+def write_features(path, shapes, crs=UTM, **columns):
+    values = [
+        np.array(column, object if isinstance(column[0], str) else None)
+        for column in columns.values()
+    ]
+    geometry = shapely.to_wkb(shapes)
+    pyogrio.raw.write(path, geometry, values, list(columns), geometry_type="Unknown", crs=crs)
+
+
+def pixel_box(top, left, height, width, crs=UTM):
+    """The outline of some pixels of the default grid."""
+    (west, east), (north, south) = utm() @ (
+        np.array([left, left + width]),
+        np.array([top, top + height]),
+    )
+    project = Transformer.from_crs(UTM, crs, always_xy=True).transform
+    dense = shapely.segmentize(shapely.box(west, south, east, north), 300)
+    return shapely.transform(dense, project, interleaved=False)
 
 
 def landscape(shape=(160, 160), seed=0, shares=(0.7, 0.3)):
@@ -106,7 +127,7 @@ def survey(path, overrides=None):
     return (
         pipeline,
         sources,
-        survey_sites(sources, list(cubes), pipeline.data.bands, Progress(show=False)),
+        survey_sites(sources, list(cubes), pipeline.inputs, Progress(show=False)),
     )
 
 

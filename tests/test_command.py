@@ -116,7 +116,7 @@ def test_cube_build_and_info(command, trained, tmp_path):
         "600 rows x 1100 columns",
         "EPSG:32722",
         "nir (uint16)",
-        "658,000 pixels",
+        "658,000 valid pixels",
         "cleared 30.0%",
     ):
         assert fact in printed.out

@@ -12,9 +12,7 @@ from pyproj import CRS
 
 import dossel
 from dossel import InputError
-from dossel.cube import build as building
-from dossel.cube.store import load_cube
-from dossel.workflows.cubes import find_all_sources
+from dossel.cube.store.record import load_cube
 from tests.scenes import (
     BANDS,
     NORTH,
@@ -22,7 +20,6 @@ from tests.scenes import (
     build,
     landscape,
     utm,
-    write_pipeline,
     write_raster,
     write_site,
 )
@@ -57,7 +54,9 @@ def test_band_files_and_multiband_files_come_back_bit_for_bit(tmp_path):
         (1, 1024, 1024),
         (1, 512, 512),
     )
-    assert type(load_cube(path).array("red").async_array.codec_pipeline).__module__ == "zarrs"
+    handle = load_cube(path)
+    pipeline = handle.array(handle.bands[0], handle.folder).async_array.codec_pipeline
+    assert pipeline.impl is not None  # zarrs's own, and not its fallback to Python
 
 
 def test_plain_xarray_gets_physical_units_the_mask_and_the_crs(tmp_path):
@@ -219,20 +218,6 @@ def test_a_cube_that_lost_a_shard_is_refused_and_then_rebuilt(tmp_path):
     with pytest.raises(InputError, match="is damaged"):
         dossel.open_cube(path)
     np.testing.assert_array_equal(stacked(build(tmp_path, [site])[0])[:, 0], image)
-
-
-def test_an_interrupted_build_is_absent_and_resumes(tmp_path):
-    image, _ = landscape((2100, 100))
-    pipeline = dossel.load_pipeline(write_pipeline(tmp_path, [write_site(tmp_path, "a", image)]))
-    (sources,) = find_all_sources(pipeline)
-    cube = building.start_cube(sources, sources.fingerprint(), tmp_path / "out/.dossel/cubes")
-    building.write_piece(building.missing_pieces(sources, cube)[0])
-    written = (cube.path / "red/c/0/0/0").stat().st_mtime_ns
-    with pytest.raises(InputError, match="not a finished Dossel cube"):
-        dossel.open_cube(cube.path)
-    (path,) = dossel.build_cubes(pipeline, tmp_path / "out", progress=False)
-    assert (path / "red/c/0/0/0").stat().st_mtime_ns == written
-    np.testing.assert_array_equal(stacked(path)[:, 0], image)
 
 
 def test_a_foreign_folder_in_the_cubes_place_is_left_alone(tmp_path):

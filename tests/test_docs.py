@@ -2,27 +2,29 @@
 
 import re
 from pathlib import Path
-from typing import get_args
-
-from ruamel.yaml import YAML
 
 import dossel
-from dossel.config.schema import Section
+from dossel.config.events import EventPipeline, Events
+from dossel.config.imagery import Imagery
+from dossel.config.loading import load_document, parse_yaml, section_within
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/pipeline.md"
 
 
-def rows(section, prefix=""):
+def rows(section, shown, prefix=""):
+    """A section that several keys hold is listed under the first."""
     for name, field in section.model_fields.items():
-        inner = (get_args(field.annotation) or [field.annotation])[0]
-        nested = isinstance(inner, type) and issubclass(inner, Section)
+        inner = section_within(field.annotation)
         if field.description:
-            default = "" if field.default is None or nested else f"`{field.default}`".lower()
+            plain = isinstance(field.default, str | int | float)
+            default = f"`{field.default}`".lower() if plain else ""
             default = "required" if field.is_required() else default
             yield f"| `{prefix}{name}` | {default} | {field.description} |"
-        if nested:
-            yield from rows(inner, f"{prefix}{name}{'.N' * (name == 'sites')}.")
+        if inner and inner not in shown:
+            shown.add(inner)
+            each = {"sites": ".N", "layers": ".NAME", "features": ".NAME"}.get(name, "")
+            yield from rows(inner, shown, f"{prefix}{name}{each}.")
 
 
 def reference():
@@ -32,9 +34,17 @@ def reference():
         "Unknown keys are refused. Paths are relative to the pipeline file.",
         "",
     ]
-    return "\n".join(
-        [*head, "| Key | Default | Meaning |", "|---|---|---|", *rows(dossel.Pipeline), ""]
-    )
+    columns, shown = ["| Key | Default | Meaning |", "|---|---|---|"], {Imagery}
+    events = [
+        "",
+        "## Events",
+        "",
+        "`dossel events` takes `name`, `compute`, these keys, and for tiles, the keys of `data`",
+        "from `bands` to `crs`.",
+        "",
+    ]
+    pipeline = [*head, *columns, *rows(dossel.Pipeline, shown)]
+    return "\n".join([*pipeline, *events, *columns, *rows(Events, shown, "events."), ""])
 
 
 def test_the_pipeline_reference_matches_the_schema():
@@ -46,7 +56,8 @@ def test_the_pipelines_in_the_docs_are_valid():
     examples = re.findall(r"```yaml\n(name: .*?)```", pages, re.DOTALL)
     assert examples
     for example in examples:
-        assert dossel.load_pipeline(YAML(typ="safe").load(example)).data.sites
+        schema = EventPipeline if "\nevents:" in example else dossel.Pipeline
+        assert load_document(schema, parse_yaml(example, "the example"), None).name
 
 
 if __name__ == "__main__":

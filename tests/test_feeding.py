@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dossel.cube.codes import NO_IMAGE
 from dossel.cube.grid import Box
-from dossel.cube.store import CHUNK
+from dossel.cube.store.layout import CHUNK
 from dossel.parallel import Threads
 from dossel.sampling.blocks import block_boxes
 from dossel.sampling.splits import Split

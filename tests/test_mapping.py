@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dossel.cube.grid import Box
-from dossel.cube.store import load_cube
+from dossel.cube.store.record import load_cube
 from dossel.inference.mapper import Mapper, MapRequest, decide
 from dossel.inference.tiles import stitch, taper, tile_groups
 from dossel.training.device import repeatable

@@ -121,7 +121,7 @@ def test_sites_of_one_class_or_on_another_scale_are_mapped_right(trained, tmp_pa
 @pytest.mark.parametrize(
     ("overrides", "metres", "message"),
     [
-        ({"data.bands": ["red", "nir", "blue"]}, 30, "data.bands lacks swir1"),
+        ({"data.bands": ["red", "nir", "blue"]}, 30, "Site new lacks swir1"),
         ({"data.classes": {"forest": 1, "burnt": 2}}, 30, "the model maps forest, cleared"),
         ({"data.sites.0.images": ["new/image.tif"] * 2}, 30, "has 2 dates.*has 1"),
         ({}, 10, "pixels of 10 m.*has 30 m"),

@@ -117,7 +117,7 @@ def test_faults_in_a_region_file_are_named(tmp_path):
     write_polygons(path, [("a", square), (None, square)], layer="first")
     with pytest.raises(InputError, match=r"no column 'nome'. Did you mean 'name'"):
         masks(path, "nome")
-    with pytest.raises(InputError, match="feature 2 has no 'name'"):
+    with pytest.raises(InputError, match="a feature has no 'name'"):
         masks(path)
     write_polygons(path, [("b", square)], layer="second")
     with pytest.raises(InputError, match=r"2 layers.*data\.regions\.layer"):

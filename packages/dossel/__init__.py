@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from dossel.config.loading import load_pipeline
     from dossel.config.schema import Pipeline
     from dossel.cube.dataset import open_cube
+    from dossel.workflows.chips import cut_chips
     from dossel.workflows.cubes import build_cubes
     from dossel.workflows.demo import demo
+    from dossel.workflows.events import find_events
+    from dossel.workflows.inventory import list_inputs
     from dossel.workflows.predict import predict
     from dossel.workflows.results import Results
     from dossel.workflows.run import run
@@ -27,7 +30,10 @@ __all__ = [
     "Pipeline",
     "Results",
     "build_cubes",
+    "cut_chips",
     "demo",
+    "find_events",
+    "list_inputs",
     "load_pipeline",
     "open_cube",
     "predict",
@@ -39,7 +45,10 @@ _HOMES = {
     "Pipeline": "config.schema",
     "Results": "workflows.results",
     "build_cubes": "workflows.cubes",
+    "cut_chips": "workflows.chips",
     "demo": "workflows.demo",
+    "find_events": "workflows.events",
+    "list_inputs": "workflows.inventory",
     "load_pipeline": "config.loading",
     "open_cube": "cube.dataset",
     "predict": "workflows.predict",

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -15,9 +15,15 @@ class InputError(ValueError):
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """Name the nearest valid choice, or all of them where none is near."""
-    known = sorted(choices)
-    nearest = difflib.get_close_matches(wrong.lower(), known, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+    known = {choice.lower(): choice for choice in sorted(choices)}
+    for nearest in difflib.get_close_matches(wrong.lower(), known, n=1):
+        return f"Did you mean '{known[nearest]}'?"
+    return f"Choose from: {', '.join(known.values())}."
+
+
+def listing(values: Sequence[object], most: int = 12) -> str:
+    more = f" and {len(values) - most} more" if len(values) > most else ""
+    return (", ".join(map(str, values[:most])) or "nothing") + more
 
 
 def without_credentials(text: str) -> str:

@@ -37,7 +37,7 @@ def make_parser() -> ArgumentParser:
     model = ArgumentParser(add_help=False)
     model.add_argument("model", type=Path, metavar="MODEL", help="the model folder of a run")
     out = ArgumentParser(add_help=False)
-    out.add_argument("--out", type=Path, required=True, metavar="DIR", help="where results go")
+    out.add_argument("--out", required=True, metavar="DIR", help="where results go")
 
     parser = ArgumentParser(
         prog="dossel", description="Map deforestation and burnt area from satellite imagery."
@@ -46,15 +46,11 @@ def make_parser() -> ArgumentParser:
     jobs = parser.add_subparsers(required=True, metavar="COMMAND")
 
     demo = jobs.add_parser("demo", parents=[workers], help="simulate a landscape, and run on it")
-    demo.add_argument(
-        "--out", type=Path, metavar="DIR", help="where results go (default: runs/demo)"
-    )
+    demo.add_argument("--out", metavar="DIR", help="where results go (default: runs/demo)")
     demo.set_defaults(command=commands.demo)
 
     run = jobs.add_parser("run", parents=[pipeline, cluster], help="train, map, score and report")
-    run.add_argument(
-        "--out", type=Path, metavar="DIR", help="where results go (default: runs/NAME)"
-    )
+    run.add_argument("--out", metavar="DIR", help="where results go (default: runs/NAME)")
     run.set_defaults(command=commands.run)
 
     jobs.add_parser(
@@ -64,10 +60,20 @@ def make_parser() -> ArgumentParser:
     cube = jobs.add_parser("cube", help="build and inspect cubes").add_subparsers(
         required=True, metavar="COMMAND"
     )
-    cube.add_parser("build", parents=[pipeline, out], help="build each site's cube").set_defaults(
-        command=commands.cube_build
-    )
+    build = cube.add_parser("build", parents=[pipeline, cluster], help="build each site's cube")
+    build.add_argument("--out", metavar="DIR", help="a folder, or s3://BUCKET/FOLDER")
+    build.add_argument("--dry-run", action="store_true", help="only list the scenes and bytes")
+    build.set_defaults(command=commands.cube_build)
     info = cube.add_parser("info", help="describe a cube")
-    info.add_argument("cube", type=Path, metavar="CUBE.zarr")
+    info.add_argument("cube", metavar="CUBE.zarr")
     info.set_defaults(command=commands.cube_info)
+
+    events = jobs.add_parser(
+        "events", parents=[pipeline, out, cluster], help="list loss events, and build their tiles"
+    )
+    events.add_argument("--dry-run", action="store_true", help="only count the tiles' bytes")
+    events.set_defaults(command=commands.events)
+    jobs.add_parser(
+        "chips", parents=[pipeline, out, cluster], help="cut each site's dates into clear chips"
+    ).set_defaults(command=commands.chips)
     return parser

@@ -1,12 +1,14 @@
 """Each command calls one workflow, and returns the text to print."""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
 import dossel
 
 if TYPE_CHECKING:
     from dossel import Pipeline, Results
+    from dossel.workflows.inventory import Input
 
 
 def demo(options: Namespace) -> str:
@@ -15,22 +17,21 @@ def demo(options: Namespace) -> str:
 
 def run(options: Namespace) -> str:
     pipeline = _pipeline(options)
-    return _summary(
-        dossel.run(pipeline, options.out, workers=options.workers, address=options.address)
-    )
+    return _summary(dossel.run(pipeline, options.out, **_where(options)))
 
 
 def predict(options: Namespace) -> str:
     pipeline = _pipeline(options)
-    return _summary(
-        dossel.predict(
-            options.model, pipeline, options.out, workers=options.workers, address=options.address
-        )
-    )
+    return _summary(dossel.predict(options.model, pipeline, options.out, **_where(options)))
 
 
 def cube_build(options: Namespace) -> str:
-    return "\n".join(map(str, dossel.build_cubes(_pipeline(options), options.out)))
+    if options.dry_run:
+        return _inventory(dossel.list_inputs(_pipeline(options)))
+    if not options.out:
+        raise dossel.InputError("`cube build` needs --out DIR, or --dry-run. Give one.")
+    cubes = dossel.build_cubes(_pipeline(options), options.out, **_where(options))
+    return "\n".join(map(str, cubes))
 
 
 def cube_info(options: Namespace) -> str:
@@ -39,11 +40,27 @@ def cube_info(options: Namespace) -> str:
     return _table(describe_cube(options.cube))
 
 
+def events(options: Namespace) -> str:
+    settings = {"overrides": _overrides(options), "dry_run": options.dry_run, **_where(options)}
+    return str(dossel.find_events(options.pipeline, options.out, **settings))
+
+
+def chips(options: Namespace) -> str:
+    return str(dossel.cut_chips(_pipeline(options), options.out, **_where(options)))
+
+
 def _pipeline(options: Namespace) -> "Pipeline":
+    return dossel.load_pipeline(options.pipeline, _overrides(options))
+
+
+def _overrides(options: Namespace) -> dict[str, Any]:
     from dossel.config.loading import parse_yaml
 
-    overrides = {key: parse_yaml(value, f"--set {key}") for key, value in options.set}
-    return dossel.load_pipeline(options.pipeline, overrides)
+    return {key: parse_yaml(value, f"--set {key}") for key, value in options.set}
+
+
+def _where(options: Namespace) -> dict[str, Any]:
+    return {"workers": options.workers, "address": options.address}
 
 
 def _summary(results: "Results") -> str:
@@ -62,6 +79,22 @@ def _summary(results: "Results") -> str:
     if results.mlflow_view:
         rows["MLflow UI"] = results.mlflow_view
     return _table(rows)
+
+
+def _inventory(inputs: "list[Input]") -> str:
+    lines = []
+    for (site, date), entries in groupby(inputs, lambda entry: (entry.site, entry.date)):
+        lines.append(f"{site}, {date}")
+        for entry in entries:
+            cloud = "" if entry.cloud is None else f"{entry.cloud:.0f}% cloud"
+            lines.append(
+                f"  {entry.day or '':10}  {cloud:>10}  {entry.bytes / 1e6:9,.1f} MB  {entry.name}"
+            )
+    total = (
+        f"{len(inputs)} inputs, about {sum(entry.bytes for entry in inputs) / 1e6:,.1f} MB to read"
+    )
+    paid = sum(entry.bytes for entry in inputs if entry.requester_pays)
+    return "\n".join([*lines, total + f", {paid / 1e6:,.1f} MB of it billed by AWS" * bool(paid)])
 
 
 def _table(rows: dict[str, str]) -> str:

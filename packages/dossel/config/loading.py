@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -11,10 +11,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from dossel.config.schema import Pipeline
-from dossel.errors import InputError, suggest
+from dossel.config.schema import Document, Pipeline
+from dossel.errors import InputError, suggest, without_credentials
 
-type PipelineSource = Pipeline | Mapping[str, Any] | str | os.PathLike[str]
+type Settings = Mapping[str, Any] | str | os.PathLike[str]
+type PipelineSource = Pipeline | Settings
 
 MAX_FILE_BYTES = 8 * 2**20
 MAX_VALUES = 1_000_000
@@ -63,7 +64,13 @@ def load_pipeline(source: PipelineSource, overrides: Mapping[str, Any] | None = 
     `overrides` replaces values by key path, as in `{"data.sites.0.split": "val"}`.
     Paths in a file are relative to that file, and those in a mapping to the working folder.
     """
-    if isinstance(source, Pipeline):
+    return load_document(Pipeline, source, overrides)
+
+
+def load_document[T: Document](
+    schema: type[T], source: T | Settings, overrides: Mapping[str, Any] | None
+) -> T:
+    if isinstance(source, Document):
         origin, folder, settings = "The pipeline", source.folder, source.model_dump()
     elif isinstance(source, Mapping):
         origin, folder = "The pipeline", Path.cwd()
@@ -71,12 +78,12 @@ def load_pipeline(source: PipelineSource, overrides: Mapping[str, Any] | None = 
     else:
         origin, folder, settings = str(source), Path(source).parent, _read(Path(source))
     for key, value in (overrides or {}).items():
-        _override(settings, key, value)
+        _override(settings, key, _expand(value, iter(range(MAX_VALUES))))
     try:
-        return Pipeline.model_validate(settings).relative_to(folder)
+        return schema.model_validate(settings).relative_to(folder)
     except ValidationError as error:
-        faults = "\n".join(f"  {_describe(fault)}" for fault in error.errors()[:10])
-        raise InputError(f"{origin} needs mending:\n{faults}") from None
+        faults = "\n".join(f"  {_describe(schema, fault)}" for fault in error.errors()[:10])
+        raise InputError(without_credentials(f"{origin} needs mending:\n{faults}")) from None
 
 
 def write_pipeline(pipeline: Pipeline, path: Path) -> None:
@@ -123,26 +130,35 @@ def _override(settings: Any, key: str, value: Any) -> None:
         settings = settings[place]
 
 
-def _describe(fault: ErrorDetails) -> str:
+def _describe(schema: type[BaseModel], fault: ErrorDetails) -> str:
     key = ".".join(map(str, fault["loc"]))
     match fault["type"]:
         case "extra_forbidden":
             *parents, wrong = fault["loc"]
-            return f"{key}: unknown key. {suggest(str(wrong), _keys_under(parents))}"
+            return f"{key}: unknown key. {suggest(str(wrong), _keys_under(schema, parents))}"
         case "missing":
             return f"{key}: this key is required. Add it."
         case "value_error":
-            return f"{key}: {fault['ctx']['error']}."
+            return f"{key}: {fault['ctx']['error']}.".removeprefix(": ")
         case "model_type":
-            keys = ", ".join(_keys_under(list(fault["loc"])))
+            keys = ", ".join(_keys_under(schema, list(fault["loc"])))
             return f"{key}: got {fault['input']!r:.80}. Give a mapping with keys from: {keys}."
     return f"{key}: got {fault['input']!r:.80}. {fault['msg']}."
 
 
-def _keys_under(parents: list[str | int]) -> list[str]:
-    section: type[BaseModel] = Pipeline
-    for step in parents:
+def section_within(annotation: Any) -> type[BaseModel] | None:
+    """The section that a key holds, through any lists, mappings and options."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(section_within, get_args(annotation))), None)
+
+
+def _keys_under(section: type[BaseModel], parents: list[str | int]) -> list[str]:
+    steps = iter(parents)
+    for step in steps:
         if isinstance(step, str):
             annotation = section.model_fields[step].annotation
-            section = (get_args(annotation) or (annotation,))[0]
+            section = section_within(annotation) or section
+            if get_origin(annotation) is dict:
+                next(steps, None)  # a name of the user's own
     return list(section.model_fields)

@@ -1,84 +1,49 @@
 """What a pipeline file may hold. Descriptions here are the reference in docs/pipeline.md."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    field_validator,
-    model_validator,
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from dossel.config.imagery import INDICES, Imagery, Layers, check_variable_names
+from dossel.config.labels import Classes, Labels
+from dossel.config.places import AnyArea, Regions
+from dossel.config.values import (
+    AnyCase,
+    Days,
+    FileName,
+    OneOrMore,
+    Patterns,
+    Percent,
+    Section,
+    Share,
+    Text,
+    as_list,
+    parse_period,
+    repeated,
 )
 
-MAX_CLASSES = 250
-_CUBE_NAMES = {"x", "y", "time", "valid", "labels", "spatial_ref", "zarr.json"}
-
-
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _file_name(name: str) -> str:
-    if not re.fullmatch(r'[^./\\:*?"<>|\x00-\x1f][^/\\:*?"<>|\x00-\x1f]{0,99}', name):
-        raise ValueError(
-            f"'{name}' becomes a file name. Use 1 to 100 characters, "
-            'none of / \\ : * ? " < > |, and no leading dot'
-        )
-    return name
-
-
-def _repeated[T](values: Iterable[T]) -> list[T]:
-    return [value for value, count in Counter(values).items() if count > 1]
-
-
-def _parse_date(text: object) -> date:
-    """Year first only: 01/02/2020 is two different days."""
-    parts = re.fullmatch(r"(\d{4})(?:[-/._](\d\d?)[-/._](\d\d?)|(\d\d)(\d\d))", str(text))
-    if not parts:
-        raise ValueError(f"'{text}' is not a date. Write year, month and day, as in 2017-07-18")
-    return date(*(int(part) for part in parts.groups() if part))
-
-
-AnyCase = BeforeValidator(_lower)
-FileName = Annotated[str, AfterValidator(_file_name)]
-Text = Annotated[str, Field(min_length=1)]
-Patterns = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
-LabelValues = Annotated[list[int | float], BeforeValidator(_as_list), Field(min_length=1)]
-Share = Annotated[float, Field(gt=0, lt=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        str_strip_whitespace=True,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-        ser_json_inf_nan="strings",
-    )
+MAX_DATES = 1000
 
 
 class Site(Section):
     name: FileName
     """Names the site's cube and maps."""
-    images: list[Patterns] = Field(min_length=1, max_length=1000)
+    images: list[Patterns] | None = Field(None, min_length=1, max_length=MAX_DATES)
     """A file, glob or list of files for each date, oldest first; or a mapping by date."""
     dates: list[date] | None = None
     """The date of each entry of `images`. Filled in when `images` is a mapping."""
-    labels: Patterns | None = None
-    """A raster of label values, or several to unite. Optional for `predict`."""
+    area: AnyArea | None = None
+    """Bounds the cube, sampling and scoring. A list stands for `bbox`, and a path for `file`."""
+    periods: Annotated[list[Days], OneOrMore, Field(min_length=1, max_length=MAX_DATES)] | None = (
+        None
+    )
+    """Pools the site's scenes and gives a date for each of these, as in `2020-06/2020-08`."""
+    layers: Layers = {}
+    """As `data.layers`, for this site alone."""
+    labels: Labels | None = None
+    """A raster or vector file, a mapping as below, or a list to unite. Optional for `predict`."""
     split: Annotated[Literal["train", "val", "test"] | None, AnyCase] = None
     """What the site is for. Without it, the site's ground is dealt out to all three."""
     region: Text | None = None
@@ -87,31 +52,26 @@ class Site(Section):
     @model_validator(mode="before")
     @classmethod
     def _unfold_images(cls, site: Any) -> Any:
-        if not isinstance(site, dict) or "images" not in site:
+        if not isinstance(site, dict) or site.get("images") is None:
             return site
         if not isinstance(site["images"], dict):
-            return {**site, "images": _as_list(site["images"])}
-        dated = [(_parse_date(day), files) for day, files in site["images"].items()]
+            return {**site, "images": as_list(site["images"])}
+        dated = [(parse_period(day).first, files) for day, files in site["images"].items()]
         dated.sort(key=lambda entry: entry[0])
         return {**site, "dates": [day for day, _ in dated], "images": [f for _, f in dated]}
 
     @model_validator(mode="after")
     def _dates_fit_images(self) -> Self:
         if self.dates and (
-            len(self.dates) != len(self.images) or self.dates != sorted(set(self.dates))
+            len(self.dates) != len(self.images or ()) or self.dates != sorted(set(self.dates))
         ):
             given = ", ".join(map(str, self.dates))
             raise ValueError(f"dates {given}: give each image a date of its own, oldest first")
+        firsts = [period.first for period in self.periods or ()]
+        if firsts != sorted(set(firsts)):
+            given = ", ".join(map(str, self.periods or ()))
+            raise ValueError(f"periods {given}: give each a start of its own, oldest first")
         return self
-
-
-class Regions(Section):
-    file: Text
-    """Polygons in any CRS: a GeoPackage, Shapefile or GeoJSON."""
-    attribute: Text
-    """The column that holds each polygon's region."""
-    layer: Text | None = None
-    """The layer to read, where the file has several."""
 
 
 class Holdout(Section):
@@ -129,49 +89,76 @@ class Holdout(Section):
         return self
 
 
-class Data(Section):
-    bands: Annotated[list[FileName], BeforeValidator(_as_list)] = Field(
-        min_length=1, max_length=500
-    )
-    """Band names, in their order within a file, or in the order of a glob's sorted matches."""
+class Data(Imagery):
     sites: list[Site] = Field(min_length=1, max_length=20_000)
     """The places to train on, test on or map."""
-    classes: dict[Text, LabelValues] | None = Field(None, min_length=2, max_length=MAX_CLASSES)
-    """Each class's label values; the first class is the background. Other values are ignored."""
+    classes: Classes | None = None
+    """Each class's label values, or just the names. The first class is the background."""
+    pairs: Annotated[Literal["consecutive"] | None, AnyCase] = None
+    """`consecutive` makes each two neighbouring dates a sample. Otherwise all dates are stacked."""
     regions: Regions | None = None
     """Polygons to score by. They may divide a site."""
-    nodata: float | None = None
-    """The images' fill value, where their tag is absent or wrong."""
-    crs: Text | None = None
-    """The CRS of files that carry none, such as `EPSG:32722`."""
     shared_ground: Annotated[Literal["cut", "keep"], AnyCase] = "cut"
     """`cut` takes ground under a held-out site out of training. `keep` suits later years."""
     holdout: Holdout = Holdout()
     """How ground is dealt out."""
 
-    @field_validator("bands")
-    @classmethod
-    def _distinct_bands(cls, bands: list[str]) -> list[str]:
-        lowered = [band.lower() for band in bands]
-        if twice := _repeated(lowered):
-            raise ValueError(f"'{twice[0]}' is listed twice. List the bands of one date, once each")
-        if taken := sorted(_CUBE_NAMES.intersection(lowered)):
-            raise ValueError(f"cubes use the name '{taken[0]}' themselves. Rename the band")
-        return bands
-
     @field_validator("sites")
     @classmethod
     def _distinct_sites(cls, sites: list[Site]) -> list[Site]:
-        if twice := _repeated(site.name.lower() for site in sites):
+        if twice := repeated(site.name.lower() for site in sites):
             raise ValueError(f"two sites are named '{twice[0]}'. Give each a name of its own")
         return sites
 
     @field_validator("classes")
     @classmethod
     def _distinct_values(cls, classes: dict[str, Any] | None) -> dict[str, Any] | None:
-        if twice := _repeated(v for values in (classes or {}).values() for v in set(values)):
+        if twice := repeated(v for values in (classes or {}).values() for v in set(values)):
             raise ValueError(f"label value {twice[0]} is in two classes. Keep it in one")
         return classes
+
+    @model_validator(mode="after")
+    def _sites_fit(self) -> Self:
+        for site in self.sites:
+            try:
+                self._check_imagery(site)
+                self._check_labels(site)
+            except ValueError as error:
+                raise ValueError(f"site {site.name}: {error}") from None
+        return self
+
+    def _check_imagery(self, site: Site) -> None:
+        check_variable_names(self.variables(site))
+        if not self.sensor:
+            site.refuse(["periods"], "without data.sensor")
+        if site.dates and (site.periods or self.composite.every):
+            raise ValueError("its scenes are pooled, and bring their own dates. List `images`")
+        if site.images:
+            return
+        if not self.catalogue:
+            raise ValueError("`images` is required. Add it, or search data.catalogue")
+        if not site.area:
+            raise ValueError("a search of the catalogue needs the site's `area`. Add it")
+        if not (site.periods or self.composite.period):
+            raise ValueError(
+                "a search of the catalogue needs dates. Give data.composite.period, as in "
+                "2019/2021, or the site's `periods`"
+            )
+
+    def _check_labels(self, site: Site) -> None:
+        for label in site.labels or ():
+            if label.pair and not self.pairs:
+                raise ValueError("`labels` is keyed by date. Add `pairs: consecutive` to `data`")
+            if label.dnbr:
+                self.require_bands(INDICES["nbr"], "dnbr")
+            if not (label.file or self.classes):
+                raise ValueError(
+                    f"{label.kind} labels need data.classes. Add it, as in [unchanged, changed]"
+                )
+
+    def variables(self, site: Site) -> list[str]:
+        """What the site's cube holds for each date."""
+        return [*self.bands, *(self.layers | site.layers), *self.indices]
 
 
 class Model(Section):
@@ -181,6 +168,8 @@ class Model(Section):
     """Channels at full resolution. They double at each level."""
     depth: int = Field(4, ge=1, le=6)
     """How many times the network halves the picture."""
+    inputs: Annotated[list[FileName], OneOrMore, Field(min_length=1)] | None = None
+    """The bands, layers and indices that the model reads. By default, all."""
 
 
 class Train(Section):
@@ -232,9 +221,35 @@ class Compute(Section):
     """Decoded imagery that a worker may keep. By default, its share of a quarter of free memory."""
 
 
-class Pipeline(Section):
+class Chips(Section):
+    size_km: float = Field(3, gt=0, le=100)
+    """The side of the chips that `dossel chips` cuts."""
+    max_cloud: Percent = 5
+    """A chip with more masked pixels is left out, in percent."""
+    max_gap: Percent = 0
+    """A chip with more pixels that no scene covers is left out, in percent."""
+
+
+class Document(Section):
+    """A whole file of settings."""
+
     name: FileName
-    """Names the MLflow experiment and the default output folder."""
+    """Names the results, the MLflow experiment and the default output folder."""
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def folder(self) -> Path:
+        """What the file's paths are relative to."""
+        return self._folder
+
+    def relative_to(self, folder: Path) -> Self:
+        moved = self.model_copy()
+        moved._folder = folder.absolute()
+        return moved
+
+
+class Pipeline(Document):
     task: Annotated[Literal["segmentation"], AnyCase]
     """What the model learns."""
     description: str | None = None
@@ -243,16 +258,10 @@ class Pipeline(Section):
     model: Model = Model()
     train: Train = Train()
     map: Map = Map()
+    chips: Chips = Chips()
     compute: Compute = Compute()
 
-    _folder: Path = PrivateAttr(default_factory=Path.cwd)
-
     @property
-    def folder(self) -> Path:
-        """What the pipeline's paths are relative to."""
-        return self._folder
-
-    def relative_to(self, folder: Path) -> Self:
-        moved = self.model_copy()
-        moved._folder = folder.absolute()
-        return moved
+    def inputs(self) -> list[str]:
+        """What the model reads."""
+        return self.model.inputs or self.data.variables(self.data.sites[0])

@@ -1,21 +1,22 @@
-"""Writes a site's cube piece by piece, so that a killed build carries on where it stopped."""
+"""The work of building a cube, in pieces that any process can write and that survive a kill."""
 
-import shutil
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pyproj import CRS
+from shapely.geometry.base import BaseGeometry
 
-from dossel.cube import store
+from dossel.cube.codes import UNLABELLED
 from dossel.cube.grid import Box
-from dossel.cube.imagery import fill_is_certain, read_date
-from dossel.cube.labels import read_labels
+from dossel.cube.ground import clipped, covered, nudged
+from dossel.cube.indices import stored_index
+from dossel.cube.labels.sources import LabelSet
 from dossel.cube.rasters import Raster
-from dossel.cube.sources import SiteSources
-from dossel.cube.store import SHARD, Band, Cube
+from dossel.cube.scenes.composite import SceneDate
+from dossel.cube.sources import DateSources
+from dossel.cube.store.layout import SHARD, Cube, date_part, label_part
+from dossel.cube.store.staging import mark_written, read_marker
 
 # A strip is decoded whole, however little is wanted, so striped files are read in wide pieces.
 _SHARDS_ACROSS_STRIPS = 8
@@ -23,111 +24,86 @@ _SHARDS_ACROSS_STRIPS = 8
 
 @dataclass(frozen=True)
 class Piece:
-    """Whole shards of one date, or of the labels. Two writers in a shard would lose data."""
+    """Whole shards of one date, or of one layer of labels."""
 
-    sources: SiteSources
     cube: Cube
+    time: int | None
     box: Box
-    date: int | None
+    sources: DateSources | LabelSet
+    outline: BaseGeometry | None
 
     @property
-    def marker(self) -> Path:
-        return _markers(self.cube) / f"{self.date}-{self.box.top}-{self.box.left}"
+    def part(self) -> str:
+        if isinstance(self.sources, LabelSet) or self.time is None:
+            return label_part(self.time)
+        return date_part(self.time)
 
+    def write(self) -> None:
+        inside = self._inside()
+        used = []
+        if not inside.any():
+            pass  # a shard that is absent reads as fill
+        elif isinstance(self.sources, LabelSet):
+            labels = self.sources.read(replace(self.cube, pair=self.time), self.box)
+            labels[~inside] = UNLABELLED
+            self.cube.write("labels", self.time, self.box, labels)
+        else:
+            used = self._write_date(self.sources, inside)
+        mark_written(self.cube, self.part, self.box, used)
 
-def _markers(cube: Cube) -> Path:
-    return cube.path / ".written"
+    def _inside(self) -> NDArray[np.bool_]:
+        if self.outline is None:
+            return np.ones(self.box.shape, bool)
+        return covered(self.outline, nudged(self.cube.grid.part(self.box)))
 
-
-def start_cube(sources: SiteSources, fingerprint: str, folder: Path) -> Cube:
-    """Lay out an unfinished cube in `folder`, or find the one that an earlier build left."""
-    cube = Cube(
-        path=folder / f"{sources.name}.partial",
-        grid=sources.grid,
-        bands=tuple(_stored_band(sources, index) for index in range(len(sources.bands))),
-        dates=store.iso_dates(sources.dates, len(sources.images)),
-        classes=tuple(sources.classes),
-        fingerprint=fingerprint,
-    )
-    started = _markers(cube) / fingerprint
-    if not started.exists():
-        store.create_arrays(cube, CRS(cube.grid.crs).to_cf())
-        started.parent.mkdir()
-        started.touch()
-    return cube
-
-
-def missing_pieces(sources: SiteSources, cube: Cube) -> list[Piece]:
-    layers: dict[int | None, list[Raster]] = dict(enumerate(sources.images))
-    if sources.labels:
-        layers[None] = sources.labels
-    pieces = []
-    for date, files in layers.items():
-        across = _SHARDS_ACROSS_STRIPS if any(file.striped for file in files) else 1
-        pieces += [
-            Piece(sources, cube, box, date) for box in cube.grid.box.divide(SHARD, SHARD * across)
-        ]
-    return [piece for piece in pieces if not piece.marker.exists()]
-
-
-def write_piece(piece: Piece) -> None:
-    sources, cube = piece.sources, piece.cube
-    target = cube.grid.part(piece.box)
-    if piece.date is None:
-        cube.array("labels")[piece.box.slices] = read_labels(
-            sources.labels, sources.classes, target
-        )
-    else:
-        files = sources.images[piece.date]
-        place = (slice(piece.date, piece.date + 1), *piece.box.slices)
-        layers, valid = read_date(files, target)
+    def _write_date(self, sources: DateSources, inside: NDArray[np.bool_]) -> list[str]:
+        cube, target = self.cube, self.cube.grid.part(self.box)
+        own = cube.bands[: len(cube.bands) - len(sources.layers) - len(sources.indices)]
+        if isinstance(sources.imagery, SceneDate):
+            pixels = sources.imagery.read(target, own, inside)
+        else:
+            pixels = sources.imagery.read(target, own)
+        layers, valid = dict(zip(own, pixels.layers, strict=True)), pixels.valid & inside
+        for layer, band in zip(sources.layers, cube.bands[len(own) :], strict=False):
+            layers[band], measured = layer.read(target, band)
+            valid &= measured
+        for band in cube.select(sources.indices):
+            layers[band] = stored_index(band.name, layers)
         invalid = ~valid
-        for band, values, origin in zip(cube.bands, layers, _band_origins(files), strict=True):
-            stored = _as_stored(values, origin, band)
-            np.copyto(stored, band.blank, where=invalid, casting="unsafe")
-            cube.array(band.name)[place] = stored[None]
-        cube.array("valid")[place] = valid[None]
-    piece.marker.touch()
+        for band, values in layers.items():
+            if band not in own or not cube.counted:  # a composite has marked its own gaps
+                np.copyto(values, band.blank, where=invalid, casting="unsafe")
+            cube.write(band.name, self.time, self.box, values)
+        for name, values in {"valid": valid, **pixels.counts}.items():
+            cube.write(name, self.time, self.box, values)
+        return pixels.used
 
 
-def finish_cube(sources: SiteSources, cube: Cube) -> Cube:
-    shutil.rmtree(_markers(cube))
-    store.record_completion(cube, [[file.path.name for file in files] for files in sources.images])
-    finished = cube.path.with_suffix(".zarr")
-    shutil.rmtree(finished, ignore_errors=True)
-    return store.load_cube(cube.path.rename(finished))
+def plan_pieces(
+    cube: Cube, time: int | None, sources: DateSources | LabelSet, outline: BaseGeometry | None
+) -> list[Piece]:
+    """Each carries only the polygons near it."""
+    files: list[Raster] = []
+    if isinstance(sources, LabelSet):
+        files = sources.rasters
+    elif not isinstance(sources.imagery, SceneDate):
+        files = sources.imagery.files
+    across = _SHARDS_ACROSS_STRIPS if any(file.striped for file in files) else 1
+    pieces = []
+    for box in cube.grid.box.divide(SHARD, SHARD * across):
+        grid = cube.grid.part(box)
+        near = sources.near(grid) if isinstance(sources, LabelSet) else sources
+        bounded = None if outline is None else clipped(outline, grid)
+        pieces.append(Piece(cube, time, box, near, bounded))
+    return pieces
 
 
-type _Origin = tuple[Raster, float, float]
-
-
-def _band_origins(files: list[Raster]) -> list[_Origin]:
-    """Each band's file, scale and offset."""
-    return [
-        (file, *packing)
-        for file in files
-        for packing in zip(file.scales, file.offsets, strict=True)
-    ]
-
-
-def _stored_band(sources: SiteSources, index: int) -> Band:
-    name = sources.bands[index]
-    origins = [_band_origins(files)[index] for files in sources.images]
-    first, scale, offset = origins[0]
-    if any(origin[1:] != (scale, offset) for origin in origins):
-        return Band(name, "float32")  # no one scale serves all dates
-    dtype = np.result_type(*(file.dtype for file, _, _ in origins))
-    spared = (
-        dtype.kind != "f"
-        and first.nodata is not None
-        and all(fill_is_certain(file) and file.nodata == first.nodata for file, _, _ in origins)
-        and np.iinfo(dtype).min <= first.nodata <= np.iinfo(dtype).max
-    )
-    return Band(name, dtype.name, scale, offset, int(first.nodata or 0) if spared else None)
-
-
-def _as_stored(values: NDArray[Any], origin: _Origin, band: Band) -> NDArray[Any]:
-    _, scale, offset = origin
-    if (scale, offset) != (band.scale, band.offset):
-        values = values * scale + offset
-    return values.astype(band.dtype, copy=False)
+def what_went_in(sources: DateSources | LabelSet, pieces: list[Piece]) -> dict[str, Any]:
+    """A part's entry in the cube's record. Each of its pieces must have been written."""
+    used = {name for piece in pieces for name in read_marker(piece.cube, piece.part, piece.box)}
+    if isinstance(sources, LabelSet):
+        return {"sources": [{"name": str(one).rpartition("/")[2]} for one in sources.sources]}
+    layers = {"layers": [file.path.name for layer in sources.layers for file in layer.files]}
+    if isinstance(sources.imagery, SceneDate):
+        return sources.imagery.sources(used) | layers
+    return {"sources": [{"name": file.path.name} for file in sources.imagery.files], **layers}

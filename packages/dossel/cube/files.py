@@ -3,36 +3,47 @@
 import glob
 import re
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 
-from dossel.config.schema import Site
 from dossel.errors import InputError
 
 _SIDE_FILES = (".ovr", ".msk", ".tfw", ".prj", ".xml", ".qml", ".vat.dbf", ".vat.cpg")
 
 
-def matches(pattern: str, folder: Path, site: Site) -> list[Path]:
+def matches(pattern: str, folder: Path, owner: str, *, folders: bool = False) -> list[Path]:
+    """`owner` starts the error's message, as in "Site x01"."""
     literal = Path(pattern).expanduser()
-    if (folder / literal).is_file():
+    wanted = Path.exists if folders else Path.is_file
+    if wanted(folder / literal):
         return [folder / literal]
     found = [
         folder / name for name in sorted(glob.glob(str(literal), root_dir=folder, recursive=True))
     ]
-    files = [
-        path for path in found if path.is_file() and not path.name.lower().endswith(_SIDE_FILES)
-    ]
+    files = [path for path in found if wanted(path) and not path.name.lower().endswith(_SIDE_FILES)]
     if not files:
+        if (folder / literal).is_dir():
+            raise InputError(
+                f"{owner}: '{pattern}' is a folder. Give its files, as in '{pattern}/*.tif', or "
+                "name its sensor in data.sensor if it is a Landsat or Sentinel-2 product."
+            )
         raise InputError(
-            f"Site {site.name}: no file matches '{pattern}' in {folder}. Check the spelling and "
+            f"{owner}: no file matches '{pattern}' in {folder}. Check the spelling and "
             "letter case; paths are relative to the pipeline file."
         )
     return files
 
 
-def band_files(pattern: str, folder: Path, site: Site, bands: Sequence[str]) -> list[Path]:
+def all_matches(
+    patterns: Sequence[str], folder: Path, owner: str, *, folders: bool = False
+) -> list[Path]:
+    found = (matches(pattern, folder, owner, folders=folders) for pattern in patterns)
+    return list(dict.fromkeys(chain(*found)))
+
+
+def band_files(pattern: str, folder: Path, owner: str, bands: Sequence[str]) -> list[Path]:
     """A glob's sorted matches, unless their names give the order or put it in doubt."""
-    paths = matches(pattern, folder, site)
+    paths = matches(pattern, folder, owner)
     if len(paths) != len(bands):
         return paths
     named = [
@@ -44,7 +55,7 @@ def band_files(pattern: str, folder: Path, site: Site, bands: Sequence[str]) -> 
     for first, second in combinations([re.split(r"(\d+)", path.name) for path in paths], 2):
         if first[::2] == second[::2] and list(map(int, first[1::2])) > list(map(int, second[1::2])):
             raise InputError(
-                f"Site {site.name}: among matches of '{pattern}', {''.join(first)} sorts before "
+                f"{owner}: among matches of '{pattern}', {''.join(first)} sorts before "
                 f"{''.join(second)}, so their bands are in doubt. Give this date as a list in the "
                 'order of data.bands, such as ["*B[1-9].tif", "*B1[01].tif"].'
             )

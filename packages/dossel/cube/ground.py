@@ -1,13 +1,14 @@
 """Grids on the Earth: outlines, overlaps and true areas, in any CRS."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import shapely
 from affine import Affine
 from numpy.typing import NDArray
-from pyproj import CRS, Transformer
+from pyproj import CRS, Geod, Transformer
 from rasterio.features import rasterize
 from shapely.geometry.base import BaseGeometry
 
@@ -37,11 +38,25 @@ def crs_name(crs: str) -> str:
 def reprojected(shape: BaseGeometry, source: str, target: str) -> BaseGeometry:
     if same_crs(source, target) or shape.is_empty:
         return shape
-    # An edge that is straight in one CRS bends in another.
     west, south, east, north = shape.bounds
-    dense = shapely.segmentize(shape, max(east - west, north - south) / 64)
+    return projected(shape, source, target, max(east - west, north - south) / 64 or 1)
+
+
+def projected[T: (BaseGeometry, NDArray[np.object_])](
+    shapes: T, source: str, target: str, longest_edge: float
+) -> T:
+    """One shape or many. An edge that is straight in one CRS bends in another, so it is divided."""
+    if same_crs(source, target):
+        return shapes
     project = _transformer(source, target).transform
+    dense = shapely.segmentize(shapes, longest_edge)
     return shapely.transform(dense, lambda points: np.column_stack(project(*points.T)))
+
+
+def spans_antimeridian(grid: Grid, crs: str) -> bool:
+    """Whether the grid's outline leaps from one edge of a world-wide CRS to the other."""
+    ring = shapely.get_coordinates(outline(grid, crs))[:, 0]
+    return len(ring) > 5 and bool(np.abs(np.diff(ring)).max() > np.ptp(ring) * 0.99)
 
 
 def outline(grid: Grid, crs: str | None = None) -> BaseGeometry:
@@ -108,6 +123,21 @@ def covered(shape: BaseGeometry, grid: Grid, *, touched: bool = False) -> NDArra
     return burnt.view(bool)
 
 
+def covered_part(shape: BaseGeometry, grid: Grid) -> NDArray[np.bool_] | None:
+    """As `covered`, for a shape that may be far larger than the grid. None if it lies elsewhere."""
+    part = clipped(shape, grid)
+    return None if part.is_empty else covered(part, nudged(grid))
+
+
+def clipped(shape: BaseGeometry, grid: Grid) -> BaseGeometry:
+    return shapely.clip_by_rect(shape, *outline(grid).buffer(abs(grid.transform.a)).bounds)
+
+
+def nudged(grid: Grid) -> Grid:
+    """A border that runs exactly through pixel centres would give them to both its sides."""
+    return replace(grid, transform=grid.transform @ Affine.translation(1e-5, 2e-5))
+
+
 def pixel_hectares(grid: Grid) -> NDArray[np.float64]:
     """Each pixel's area on the ellipsoid. It varies slowly, so it is interpolated between nodes."""
     rows = np.linspace(0, grid.height - 1, min(_AREA_NODES, grid.height))
@@ -124,10 +154,36 @@ def pixel_hectares(grid: Grid) -> NDArray[np.float64]:
     return areas
 
 
+def hectares_at(
+    grid: Grid, columns: NDArray[np.float64], rows: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """The area of pixels that are centred on these points."""
+    return _square_metres(grid, columns - 0.5, rows - 0.5) / _SQUARE_METRES_PER_HECTARE
+
+
+def pixel_positions(
+    grid: Grid, lon: NDArray[np.float64], lat: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Rows and columns, with their fractions."""
+    columns, rows = ~grid.transform @ _transformer(LON_LAT, grid.crs).transform(lon, lat)
+    return np.asarray(rows), np.asarray(columns)
+
+
+@lru_cache(maxsize=4096)
 def pixel_metres(grid: Grid) -> float:
     """The side of a square with the ground area of the central pixel."""
     centre = np.array([grid.width // 2]), np.array([grid.height // 2])
     return math.sqrt(_square_metres(grid, *centre)[0])
+
+
+def pixel_steps(grid: Grid) -> tuple[float, float]:
+    """Metres down and across the central pixel. In UTM and its like, the CRS's own metres."""
+    column, row = grid.width // 2, grid.height // 2
+    corners = grid.transform @ (np.array([0, 0, 1]) + column, np.array([0, 1, 0]) + row)
+    lon, lat = _transformer(grid.crs, LON_LAT).transform(*corners)
+    down, across = Geod(ellps="WGS84").inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2]
+    nominal = abs(grid.transform.e), abs(grid.transform.a)
+    return nominal if np.allclose(nominal, (down, across), 0.01) else (float(down), float(across))
 
 
 def _square_metres(
@@ -136,7 +192,7 @@ def _square_metres(
     """Half the cross product of a pixel's diagonals, in Earth-centred metres."""
 
     def corner(right: int, down: int) -> NDArray[np.float64]:
-        x, y = grid.transform @ (columns + right, rows + down)
+        x, y = grid.transform @ tuple(np.array([columns + right, rows + down]))
         lon, lat = _transformer(grid.crs, LON_LAT).transform(x, y)
         to_geocentric = _transformer("EPSG:4979", "EPSG:4978").transform
         return np.stack(to_geocentric(lon, lat, np.zeros_like(lon)), axis=-1)

@@ -1,6 +1,7 @@
-"""One date's imagery on a site's grid, and which of its pixels are real."""
+"""One date's plain raster files on a site's grid, and which of their pixels are real."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from rasterio.enums import Resampling
 
 from dossel.cube.grid import Grid
 from dossel.cube.rasters import Patch, Raster, read_patch
+from dossel.cube.store.layout import Band
 
 # What one file says of a pixel. BLANK is the fill value where that may also be a dark or saturated
 # measurement: it counts as fill only if every band is blank.
@@ -20,13 +22,73 @@ _SENTINELS = {"uint16": [65535], "int16": [-9999, -32768]}
 _SENTINELS |= dict.fromkeys(["int32", "float32", "float64"], _SENTINELS["int16"])
 
 
+@dataclass(frozen=True)
+class Pixels:
+    """A piece of one date."""
+
+    layers: list[NDArray[Any]]
+    """Each band, as it is stored."""
+    valid: NDArray[np.bool_]
+    counts: dict[str, NDArray[np.uint16]] = field(default_factory=dict)
+    used: list[str] = field(default_factory=list)
+    """The scenes that went in."""
+
+
+@dataclass(frozen=True)
+class FileDate:
+    files: list[Raster]
+    smooth: bool
+
+    def identity(self) -> object:
+        return [file.identity() for file in self.files], self.smooth
+
+    @property
+    def origins(self) -> list["Origin"]:
+        return [
+            (file, *packing)
+            for file in self.files
+            for packing in zip(file.scales, file.offsets, strict=True)
+        ]
+
+    def read(self, target: Grid, bands: Sequence[Band]) -> Pixels:
+        layers, valid = read_date(self.files, target, self.smooth)
+        stored = map(as_stored, layers, self.origins, bands)
+        return Pixels(list(stored), valid)
+
+
+type Origin = tuple[Raster, float, float]
+"""A band's file, scale and offset."""
+
+
+def stored_band(name: str, origins: Sequence[Origin]) -> Band:
+    """The one way to store a band that comes from all these files."""
+    first, scale, offset = origins[0]
+    if any(origin[1:] != (scale, offset) for origin in origins):
+        return Band(name, "float32")  # no one scale serves all dates
+    dtype = np.result_type(*{file.dtype for file, _, _ in origins})
+    spared = (
+        dtype.kind != "f"
+        and first.nodata is not None
+        and all(fill_is_certain(file) and file.nodata == first.nodata for file, _, _ in origins)
+        and np.iinfo(dtype).min <= first.nodata <= np.iinfo(dtype).max
+    )
+    return Band(name, dtype.name, scale, offset, int(first.nodata or 0) if spared else None)
+
+
+def as_stored(values: NDArray[Any], origin: Origin, band: Band) -> NDArray[Any]:
+    _, scale, offset = origin
+    if (scale, offset) != (band.scale, band.offset):
+        values = values * scale + offset
+    return values.astype(band.dtype, copy=False)
+
+
 def fill_is_certain(raster: Raster) -> bool:
     """Eight bits leave no value to spare: stretched scenes clip real pixels to their fill."""
     return raster.nodata is not None and raster.dtype.itemsize > 1
 
 
 def read_date(
-    files: Sequence[Raster], target: Grid
+    files: Sequence[Raster], target: Grid, smooth: bool
 ) -> tuple[list[NDArray[Any]], NDArray[np.bool_]]:
     """Return each band in its file's type, and where all of them hold measurements."""
     untagged_fill = 0 if sum(file.count for file in files) >= _BANDS_TO_TRUST_ZEROS else None
@@ -34,7 +96,7 @@ def read_date(
     present, measured = np.ones(target.box.shape, bool), np.zeros(target.box.shape, bool)
     for file in files:
         fill = untagged_fill if file.nodata is None else file.nodata
-        values, state = _read_file(file, target, fill)
+        values, state = _read_file(file, target, fill, smooth)
         bands.extend(values)
         present &= state != _MISSING
         measured |= state > _BLANK
@@ -42,7 +104,7 @@ def read_date(
 
 
 def _read_file(
-    file: Raster, target: Grid, fill: float | None
+    file: Raster, target: Grid, fill: float | None, interpolate: bool
 ) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     patch = read_patch(file, target)
     if patch is None:
@@ -50,7 +112,7 @@ def _read_file(
         return np.zeros((file.count, *shape), file.dtype), np.full(shape, _MISSING, np.uint8)
     state = _pixel_states(patch, fill, fill_is_certain(file))
     on_target = patch.onto_target(state, _MISSING)
-    if patch.aligned:
+    if patch.aligned or not interpolate:
         return patch.onto_target(patch.values, 0), on_target
     # Fill must not bleed into its neighbours, so it goes through the interpolation as NaN.
     smooth = patch.values.astype(np.result_type(file.dtype, np.float32))

@@ -1,39 +1,42 @@
 """Opens raster files, and reads any part of one onto another grid."""
 
 import math
+import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
+from affine import Affine
 from numpy.typing import NDArray
+from pyproj import CRS
+from pyproj.exceptions import CRSError
 from rasterio.enums import MaskFlags, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.warp import reproject
 from rasterio.windows import Window
 
+from dossel.cube.addresses import Address
 from dossel.cube.grid import Box, Grid
 from dossel.cube.ground import aligned_box, covering_box, crs_name, pixel_metres
 from dossel.errors import InputError
+from dossel.fingerprints import file_fingerprint
 
 MAX_SIDE = 1_000_000
-# GDAL's default, a twentieth of all memory, would make memory follow scene size.
-GDAL_CACHE_BYTES = 32 * 2**20
 
-# `reproject` warns about its own scratch data sets. It hides that, but not safely across threads.
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio.warp")
+# Dossel words this fault itself. Hiding a warning just for a while is not safe across threads.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio.warp|dossel")
 
 
 @dataclass(frozen=True)
 class Raster:
     """What a file's header says."""
 
-    path: Path
+    path: Address
     grid: Grid
     pixel_metres: float
     indexes: tuple[int, ...]
@@ -55,6 +58,10 @@ class Raster:
     def count(self) -> int:
         return len(self.indexes)
 
+    def identity(self) -> object:
+        contents = [file_fingerprint(file) for file in self.files]
+        return contents, self.indexes, self.grid, self.nodata, self.scales, self.offsets
+
     def keeping(self, chosen: Sequence[bool]) -> "Raster":
         return replace(
             self,
@@ -67,69 +74,69 @@ class Raster:
         return replace(self.keeping([True] * (self.count - 1)), masked=True) if self.alpha else self
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES), rasterio.open(path) as dataset:
-            yield dataset
-    except RasterioError as error:
+def inspect_raster(source: Path | Address, assumed_crs: str | None) -> Raster:
+    path = source if isinstance(source, Address) else Address(str(source))
+    return path.read(lambda file: _inspect(path, file, assumed_crs))
+
+
+def _inspect(path: Address, file: Any, assumed_crs: str | None) -> Raster:
+    if len(set(file.dtypes)) != 1 or file.dtypes[0].startswith("complex"):
         raise InputError(
-            f"{path} is truncated, damaged or not a raster ({error.__cause__ or error}). "
-            "Give a GeoTIFF, or copy or download this one again."
-        ) from None
-
-
-def inspect_raster(path: Path, assumed_crs: str | None) -> Raster:
-    with (
-        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-        _opened(path) as file,
-    ):
-        if len(set(file.dtypes)) != 1 or file.dtypes[0].startswith("complex"):
-            raise InputError(
-                f"{path} must hold bands of one real type, and holds: "
-                f"{', '.join(file.dtypes) or 'none'}. Export a GeoTIFF with `gdal_translate`."
-            )
-        # A cut-off download usually keeps its header and loses its last pixels.
-        file.read(window=Window(file.width - 1, file.height - 1, 1, 1))
-        crs = file.crs.to_wkt() if file.crs else assumed_crs
-        if file.transform.is_identity or file.transform.is_degenerate:
-            raise InputError(
-                f"{path} has no position on the ground (transform {tuple(file.transform)[:6]}). "
-                "Layers are paired by position, never by shape: georeference it, for instance "
-                "with `gdal_translate -a_srs CRS -a_ullr WEST NORTH EAST SOUTH`."
-            )
-        if crs is None:
-            raise InputError(f"{path} has no CRS. Name it in data.crs, as in `crs: EPSG:32722`.")
-        if max(file.shape) > MAX_SIDE:
-            raise InputError(
-                f"{path} is {file.height} x {file.width} pixels, and a side may have "
-                f"{MAX_SIDE:,}. Divide it into several sites."
-            )
-        grid = Grid(crs, file.transform, file.height, file.width)
-        return Raster(
-            path=path,
-            grid=grid,
-            pixel_metres=_checked_pixel_size(path, grid),
-            indexes=file.indexes,
-            dtype=np.dtype(file.dtypes[0]),
-            nodata=file.nodata,
-            scales=file.scales,
-            offsets=file.offsets,
-            masked=file.mask_flag_enums[0] == [MaskFlags.per_dataset],
-            striped=bool(file.compression) and file.block_shapes[0][1] == file.width,
-            alpha=MaskFlags.alpha in file.mask_flag_enums[0],
-            files=tuple(
-                Path(name)
-                for name in file.files
-                if not name.endswith((".aux.xml", ".ovr")) and Path(name).is_file()
-            ),
+            f"{path} must hold bands of one real type, and holds: "
+            f"{', '.join(file.dtypes) or 'none'}. Export a GeoTIFF with `gdal_translate`."
         )
+    if not path.remote:  # a cut-off download usually keeps its header and loses its last pixels
+        file.read(window=Window(file.width - 1, file.height - 1, 1, 1))
+    crs = sys.intern(file.crs.to_wkt()) if file.crs else assumed_crs
+    if file.transform.is_identity or file.transform.is_degenerate:
+        raise InputError(
+            f"{path} has no position on the ground (transform {tuple(file.transform)[:6]}). "
+            "Layers are paired by position, never by shape: georeference it, for instance "
+            "with `gdal_translate -a_srs CRS -a_ullr WEST NORTH EAST SOUTH`."
+        )
+    if crs is None:
+        raise InputError(f"{path} has no CRS. Name it in data.crs, as in `crs: EPSG:32722`.")
+    if max(file.shape) > MAX_SIDE:
+        raise InputError(
+            f"{path} is {file.height} x {file.width} pixels, and a side may have "
+            f"{MAX_SIDE:,}. Divide it into several sites."
+        )
+    grid = Grid(crs, file.transform, file.height, file.width)
+    return Raster(
+        path=path,
+        grid=grid,
+        pixel_metres=_checked_pixel_size(path, grid),
+        indexes=file.indexes,
+        dtype=np.dtype(file.dtypes[0]),
+        nodata=file.nodata,
+        scales=file.scales,
+        offsets=file.offsets,
+        masked=file.mask_flag_enums[0] == [MaskFlags.per_dataset],
+        striped=bool(file.compression) and file.block_shapes[0][1] == file.width,
+        alpha=MaskFlags.alpha in file.mask_flag_enums[0],
+        files=tuple(
+            Path(name)
+            for name in (() if path.alone else file.files)
+            if not name.endswith((".aux.xml", ".ovr")) and Path(name).is_file()
+        ),
+    )
 
 
-def _checked_pixel_size(path: Path, grid: Grid) -> float:
-    crs = rasterio.CRS.from_wkt(grid.crs)
+def parse_crs(text: str | None) -> str | None:
+    try:
+        return CRS(text).to_wkt() if text else None
+    except CRSError:
+        raise InputError(f"data.crs: '{text}' is no known CRS. Write it as EPSG:32722.") from None
+
+
+@lru_cache(maxsize=256)
+def _is_on_earth(crs: str) -> bool:
+    return CRS(crs).is_projected or CRS(crs).is_geographic
+
+
+def _checked_pixel_size(path: Address, grid: Grid) -> float:
     with np.errstate(invalid="ignore"):
-        size = pixel_metres(grid) if crs.is_projected or crs.is_geographic else math.nan
+        size = pixel_metres(grid) if _is_on_earth(grid.crs) else math.nan
     if not 0 < size < math.inf:
         raise InputError(
             f"{path} starts at {grid.transform.c}, {grid.transform.f}, which is no place on Earth "
@@ -181,18 +188,38 @@ class Patch:
         return aligned_box(self.grid, self.target) is not None
 
 
-def read_patch(raster: Raster, target: Grid) -> Patch | None:
-    """Read what lies under `target`, or nothing where the file lies elsewhere."""
+def read_patch(raster: Raster, target: Grid, *, thinned: bool = False) -> Patch | None:
+    """Read what lies under `target`, or nothing where the file lies elsewhere.
+
+    `thinned` skips pixels that are finer than the target's, and uses overviews where there are any.
+    """
     if wanted := aligned_box(raster.grid, target):
         box = wanted.intersection(raster.grid.box)
     else:
-        box = covering_box(raster.grid, target, margin=3)
+        box = covering_box(raster.grid, target, margin=_margin(raster, target))
     if box is None:
         return None
-    with _opened(raster.path) as file:
-        values = file.read(raster.indexes, window=as_window(box))
-        masked = file.read_masks(1, window=as_window(box)) == 0 if raster.masked else None
-    return Patch(values, masked, raster.grid.part(box), target)
+    step = max(1, int(pixel_metres(target) / raster.pixel_metres + 0.01)) if thinned else 1
+    height, width = math.ceil(box.height / step), math.ceil(box.width / step)
+    part = raster.grid.part(box).transform @ Affine.scale(box.width / width, box.height / height)
+    grid, where = Grid(raster.grid.crs, part, height, width), {"window": as_window(box)}
+
+    def read(file: Any) -> Patch:
+        values = file.read(raster.indexes, out_shape=(raster.count, height, width), **where)
+        if not raster.masked:
+            return Patch(values, None, grid, target)
+        return Patch(
+            values, file.read_masks(1, out_shape=grid.box.shape, **where) == 0, grid, target
+        )
+
+    # The grid is known, and looking up the CRS again would take longer than decoding a tile.
+    known = {"GEOREF_SOURCES": "NONE"} if raster.path.alone else {}
+    return raster.path.read(read, **known)
+
+
+def _margin(raster: Raster, target: Grid) -> int:
+    """As far as interpolation reaches, so that pieces join without a seam."""
+    return 2 + math.ceil(pixel_metres(target) / raster.pixel_metres)
 
 
 def as_window(box: Box) -> Window:

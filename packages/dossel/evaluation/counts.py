@@ -48,14 +48,23 @@ class Counts:
 
 @dataclass
 class Tally:
-    """Counts for each site and each region."""
+    """Counts for each site, each region, and each pair by its later date."""
 
     classes: int
     sites: dict[str, Counts] = field(default_factory=dict)
     regions: dict[str, Counts] = field(default_factory=dict)
+    pairs: dict[str, Counts] = field(default_factory=dict)
 
-    def add(self, site: str, counts: Counts, regions: Iterable[tuple[str, Counts]]) -> None:
+    def add(
+        self,
+        site: str,
+        counts: Counts,
+        regions: Iterable[tuple[str, Counts]],
+        pair: str | None = None,
+    ) -> None:
         none = Counts.none(self.classes)
+        if pair:
+            self.pairs[pair] = self.pairs.get(pair, none) + counts
         self.sites[site] = self.sites.get(site, none) + counts
         for region, part in regions:
             if part.pixels.any():
@@ -66,8 +75,10 @@ class Tally:
         return sum(self.sites.values(), Counts.none(self.classes))
 
     def summarised(self, summary: Callable[[Counts], object]) -> dict[str, object]:
+        pairs = {date: summary(counts) for date, counts in sorted(self.pairs.items())}
         return {
             "overall": summary(self.overall),
             "regions": {name: summary(counts) for name, counts in sorted(self.regions.items())},
             "sites": {name: summary(counts) for name, counts in self.sites.items()},
+            **({"pairs": pairs} if pairs else {}),
         }

@@ -1,6 +1,5 @@
 """Writes maps as cloud-optimised GeoTIFFs, piece by piece."""
 
-import colorsys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,23 +9,12 @@ from xml.etree import ElementTree
 import rasterio
 import rasterio.shutil
 
+from dossel.cube.addresses import GDAL_CACHE_BYTES
 from dossel.cube.codes import UNLABELLED
+from dossel.cube.colours import class_colours
 from dossel.cube.grid import Grid
-from dossel.cube.rasters import GDAL_CACHE_BYTES, as_window
+from dossel.cube.rasters import as_window
 from dossel.inference.mapper import MapPiece
-
-type Colour = tuple[int, int, int]
-
-# These stay apart for readers with the common kinds of colour blindness.
-_FIRST_COLOURS = [(27, 94, 63), (240, 180, 60), (200, 70, 50), (90, 160, 220), (150, 100, 170)]
-_GOLDEN_TURN = 0.382
-
-
-def class_colours(count: int) -> list[Colour]:
-    further = [colorsys.hsv_to_rgb(index * _GOLDEN_TURN % 1, 0.5, 0.85) for index in range(count)]
-    return [*_FIRST_COLOURS, *((int(255 * r), int(255 * g), int(255 * b)) for r, g, b in further)][
-        :count
-    ]
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.grid import Box
-from dossel.cube.store import Band, Cube, common_dtype
+from dossel.cube.store.layout import Band, Cube, common_dtype
 from dossel.inference.tiles import Scores, TileGroup, taper
 from dossel.training.device import Device, choose_device
 from dossel.training.inputs import normalise

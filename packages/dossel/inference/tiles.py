@@ -58,7 +58,7 @@ def taper(tile: Box, overlap: int) -> NDArray[np.float32]:
 
     def ramp(length: int) -> NDArray[np.float32]:
         inward = np.arange(length, dtype=np.float32) + 0.5
-        return np.minimum(np.minimum(inward, inward[::-1]) / max(overlap, 0.5), 1)
+        return np.asarray(np.minimum(np.minimum(inward, inward[::-1]) / max(overlap, 0.5), 1))
 
     return np.outer(ramp(tile.height), ramp(tile.width))
 

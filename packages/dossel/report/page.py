@@ -11,7 +11,7 @@ import jinja2
 
 from dossel import __version__
 from dossel.report import figures
-from dossel.report.figures import Picture
+from dossel.report.drawing import Picture, style
 from dossel.report.preview import Preview
 from dossel.training.checkpoint import Epoch
 
@@ -37,7 +37,7 @@ def write_report(path: Path, findings: Findings) -> dict[str, Picture]:
     """Write the page, and return its pictures by name."""
     splits = [split for split in _SPLIT_TITLES if split in findings.metrics]
     pictures = {}
-    with figures.style():
+    with style():
         for split in splits:
             scores = findings.metrics[split]
             parts = scores["regions"] if len(scores["regions"]) > 1 else {}

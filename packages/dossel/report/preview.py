@@ -1,52 +1,84 @@
-"""A small picture of a site, gathered while it is mapped."""
+"""Small pictures of a site: every n-th pixel, gathered piece by piece."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dossel.cube.codes import UNLABELLED
-from dossel.cube.store import Band, Cube
-from dossel.inference.mapper import MapPiece
+from dossel.cube.grid import Box
+from dossel.cube.store.layout import Band, Cube
+
+if TYPE_CHECKING:
+    from dossel.inference.mapper import MapPiece
 
 _LONGEST_SIDE = 640
 _COLOUR_BANDS = [("swir1", "nir", "red"), ("swir2", "nir", "red"), ("red", "green", "blue")]
 
 
+@dataclass(frozen=True)
+class Thinning:
+    site: Box
+
+    @property
+    def stride(self) -> int:
+        return math.ceil(max(self.site.shape) / _LONGEST_SIDE)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.site.coarsened(self.stride).shape
+
+    def take[T: np.generic](self, box: Box, layers: NDArray[T]) -> NDArray[T]:
+        stride = self.stride
+        return layers[..., -box.top % stride :: stride, -box.left % stride :: stride].copy()
+
+    def place(self, box: Box) -> tuple[Any, slice, slice]:
+        """Where what is taken from a box goes."""
+        top, left, bottom, right = (
+            math.ceil(edge / self.stride) for edge in (box.top, box.left, box.bottom, box.right)
+        )
+        return ..., slice(top, bottom), slice(left, right)
+
+
+def bands_to_show(bands: Sequence[Band]) -> Sequence[Band]:
+    present = {band.name.lower(): band for band in bands}
+    for names in _COLOUR_BANDS:
+        if present.keys() >= set(names):
+            return [present[name] for name in names]
+    return bands[:3][::-1] if len(bands) >= 3 else bands[:1]
+
+
+def thinned_imagery(cube: Cube, box: Box, times: Sequence[int]) -> NDArray[np.float32]:
+    """Over band, date, row and column."""
+    thinning = Thinning(cube.grid.box)
+    layers = [
+        [thinning.take(box, cube.read_date(box, band.name, time)) for time in times]
+        for band in bands_to_show(cube.bands)
+    ]
+    return np.array(layers, np.float32)
+
+
 class Preview:
-    """Every n-th pixel of the imagery, the reference and the map."""
+    """The imagery, the reference and the map."""
 
     def __init__(self, cube: Cube, caption: str) -> None:
         self.cube, self.caption = cube, caption
-        self.bands = _bands_to_show(cube)
-        self.dates = sorted({0, len(cube.dates) - 1})
-        self._stride = math.ceil(max(cube.grid.box.shape) / _LONGEST_SIDE)
-        shape = cube.grid.box.coarsened(self._stride).shape
-        self.imagery = np.zeros((len(self.bands), len(self.dates), *shape), np.float32)
+        self.times = sorted({cube.times[0], cube.times[-1]})
+        self._thinning = Thinning(cube.grid.box)
+        shape = self._thinning.shape
+        self.imagery = np.zeros((len(bands_to_show(cube.bands)), len(self.times), *shape), "f4")
         self.reference, self.mapped = np.full((2, *shape), UNLABELLED, np.uint8)
         self.scored = np.zeros(shape, bool)
 
-    def add(self, piece: MapPiece, reference: NDArray[np.uint8], scored: NDArray[np.bool_]) -> None:
-        box, stride = piece.box, self._stride
-        taken = (
-            ...,
-            slice(-box.top % stride, None, stride),
-            slice(-box.left % stride, None, stride),
-        )
-        rows = slice(math.ceil(box.top / stride), math.ceil(box.bottom / stride))
-        columns = slice(math.ceil(box.left / stride), math.ceil(box.right / stride))
-        self.reference[rows, columns] = reference[taken]
-        self.mapped[rows, columns] = piece.classes[taken]
-        self.scored[rows, columns] = scored[taken]
-        for layer, band in zip(self.imagery, self.bands, strict=True):
-            (pixels,) = self.cube.read_pixels(box, [band], band.dtype)
-            layer[:, rows, columns] = pixels[taken][self.dates]
-
-
-def _bands_to_show(cube: Cube) -> Sequence[Band]:
-    present = {band.name.lower() for band in cube.bands}
-    for names in _COLOUR_BANDS:
-        if present.issuperset(names):
-            return cube.select(names)
-    return cube.bands[:-4:-1] if len(cube.bands) >= 3 else cube.bands[:1]
+    def add(
+        self, piece: "MapPiece", reference: NDArray[np.uint8], scored: NDArray[np.bool_]
+    ) -> None:
+        box, take = piece.box, self._thinning.take
+        place = self._thinning.place(box)
+        self.reference[place] = take(box, reference)
+        self.mapped[place] = take(box, piece.classes)
+        self.scored[place] = take(box, scored)
+        self.imagery[place] = thinned_imagery(self.cube, box, self.times)

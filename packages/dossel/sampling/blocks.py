@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dossel.cube.codes import NO_IMAGE, UNLABELLED
 from dossel.cube.grid import Box
-from dossel.cube.store import CHUNK, SHARD, Band, Cube
+from dossel.cube.store.layout import CHUNK, SHARD, Band, Cube
 from dossel.sampling.survey import cells_to_pixels
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from dossel.config.schema import Train
 from dossel.cube.codes import NO_IMAGE, UNLABELLED
 from dossel.cube.grid import Box
-from dossel.cube.store import common_dtype
+from dossel.cube.store.layout import common_dtype
 from dossel.sampling.blocks import BlockRequest, block_boxes
 from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import CELL, Survey
@@ -121,7 +121,7 @@ def make_plan(sites: Sequence[SplitSite], train: Train) -> Plan:
     if train.windows_per_epoch:
         steps = math.ceil(train.windows_per_epoch / train.batch)
     else:
-        covering = max(pixels.sum(), _FEWEST_EPOCH_PIXELS) / (train.window**2 * train.batch)
+        covering = max(int(pixels.sum()), _FEWEST_EPOCH_PIXELS) / (train.window**2 * train.batch)
         steps = max(_FEWEST_EPOCH_STEPS, math.ceil(covering))
     return Plan(
         train.window,

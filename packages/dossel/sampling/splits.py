@@ -13,7 +13,7 @@ from shapely.geometry.base import BaseGeometry
 from dossel.config.schema import Data
 from dossel.cube.grid import Grid
 from dossel.cube.ground import LON_LAT, covered, covering_box, outline, reprojected
-from dossel.sampling.survey import CELL, Survey
+from dossel.sampling.survey import CELL, Survey, by_site
 
 type SplitTable = NDArray[np.uint8]
 """A `Split` for each cell of a site."""
@@ -41,8 +41,8 @@ def whole_site(survey: Survey, split: str) -> SplitTable:
 
 
 def assign_splits(surveys: Sequence[Survey], data: Data) -> dict[str, SplitTable]:
-    """The result depends on the data and `data.holdout` alone, not on the order of the sites."""
-    surveys = sorted(surveys, key=lambda survey: survey.name)
+    """A table for each site, which all its pairs share. The order of the sites plays no part."""
+    surveys = sorted(by_site(surveys).values(), key=lambda survey: survey.name)
     declared = {site.name: site.split for site in data.sites}
     tables = {
         survey.name: whole_site(survey, declared[survey.name] or "train") for survey in surveys

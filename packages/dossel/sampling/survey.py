@@ -1,15 +1,15 @@
-"""One pass over a cube that gathers all that splits, scaling and planning need to know."""
+"""One pass over a sample that gathers all that splits, scaling and planning need to know."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.grid import Box
-from dossel.cube.store import SHARD, Band, Cube, common_dtype
+from dossel.cube.store.layout import SHARD, Band, Cube, common_dtype
 from dossel.sampling.normalisation import PixelSample
 
 CELL = 32
@@ -34,6 +34,10 @@ class Survey:
     @property
     def name(self) -> str:
         return self.cube.name
+
+    @property
+    def site(self) -> str:
+        return self.cube.site
 
     def sample_in(self, cells: NDArray[np.bool_]) -> PixelSample:
         return self.sample[cells[tuple(self.sample_cells.T)]]
@@ -87,6 +91,17 @@ def join_survey(parts: Sequence[SurveyPart], surveyed: Iterator[Survey]) -> Surv
     return Survey(
         cube, bands, imaged, counts, PixelSample.join(samples), np.concatenate(sample_cells)
     )
+
+
+def by_site(surveys: Sequence[Survey]) -> dict[str, Survey]:
+    """Each site's ground over all its pairs: a cell counts as it does in the pair that has most."""
+    merged: dict[str, Survey] = {}
+    for survey in surveys:
+        if seen := merged.get(survey.site):
+            counts = np.maximum(seen.counts, survey.counts)
+            survey = replace(seen, imaged=seen.imaged | survey.imaged, counts=counts)
+        merged[survey.site] = replace(survey, cube=replace(survey.cube, pair=None))
+    return merged
 
 
 def _sum_cells(pixels: NDArray[np.bool_]) -> NDArray[np.uint16]:

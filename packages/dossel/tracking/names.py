@@ -30,7 +30,7 @@ def flat_metrics(metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
     """As in `test/overall/kappa` and `test/regions/Sao-Felix/cleared/f1`."""
     for split, scores in metrics.items():
         parts = {"overall": scores["overall"]}
-        for kind in "regions", "sites":
+        for kind in scores.keys() - {"overall"}:
             parts |= {
                 f"{kind}/{slug}": scores[kind][name] for name, slug in slugs(scores[kind]).items()
             }

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from dossel.cube.ground import outline
+from dossel.cube.sources import SiteSources
+from dossel.errors import listing
 from dossel.sampling.normalisation import Normalisation
 from dossel.sampling.splits import overlapping
-from dossel.sampling.survey import CELL, Survey
+from dossel.sampling.survey import CELL, Survey, by_site
 
 _FEW_LABELS = 0.05
 _TOO_SMALL_TO_SCALE = 300**2
@@ -13,12 +15,12 @@ _MOST_NAMES = 10
 
 
 def cautions(surveys: Sequence[Survey], normalisation: Normalisation) -> list[str]:
-    neighbours = overlapping(surveys)
+    neighbours = overlapping(list(by_site(surveys).values()))
 
     def overlaps(survey: Survey) -> bool:
         own = outline(survey.cube.grid)
         others = (
-            outline(other.cube.grid, survey.cube.grid.crs) for other in neighbours[survey.name]
+            outline(other.cube.grid, survey.cube.grid.crs) for other in neighbours[survey.site]
         )
         return any(own.intersection(other).area > own.area / 1000 for other in others)
 
@@ -46,6 +48,14 @@ def cautions(surveys: Sequence[Survey], normalisation: Normalisation) -> list[st
     notes = []
     for applies, caution in checks.items():
         if names := [survey.name for survey in surveys if applies(survey)]:
-            more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-            notes.append(f"{', '.join(names[:_MOST_NAMES])}{more}: {caution}.")
+            notes.append(f"{listing(names, _MOST_NAMES)}: {caution}.")
     return notes
+
+
+def label_cautions(sources: Sequence[SiteSources]) -> list[str]:
+    by_dnbr = [s.name for s in sources if any(one.follows_imagery for one in s.labels.values())]
+    caution = (
+        "The labels are dNBR thresholds on the same imagery. Scores tell how well the model copies "
+        "that rule, and not how well either finds burns"
+    )
+    return [f"{listing(by_dnbr, _MOST_NAMES)}: {caution}."] if by_dnbr else []

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-import torch
 
 from dossel.config.schema import Compute
 from dossel.distributed.cluster import Cluster, embedded_ray, has_own_ray, joined_ray
 from dossel.errors import InputError
+from dossel.parallel import Spread, Threads, usable_cores
 from dossel.progress import Progress
+
+_READERS_OF_A_SERVER = 8
 
 
 @dataclass
@@ -30,12 +31,30 @@ class Workers:
             self._cluster = self._stack.enter_context(embedded_ray(self.count, gpus))
         return self._cluster
 
+    def for_blocks(self, progress: Progress, *, waiting: bool = False) -> Spread:
+        """Spreads work that takes a core. `waiting` work mostly waits for a server."""
+        cluster = self.cluster(progress)
+        if cluster is None:
+            cores = usable_cores()
+            return Threads(max(cores, _READERS_OF_A_SERVER) if waiting else cores, ahead=cores)
+        from dossel.distributed.data import RayData
+
+        if cluster.scratch:  # an embedded Ray declares a CPU for each worker, not for each core
+            return RayData(max(self.count, usable_cores()))
+        return RayData(cluster.cpus, cpus=1)
+
+    def unless_embedded(self) -> "Workers":
+        """On one machine, threads do as well as a Ray that would first have to be started."""
+        return self if self._cluster else replace(self, count=1)
+
     def __str__(self) -> str:
         return f"{self.count} {'GPU' if self.use_gpu else 'CPU'} worker{'s' * (self.count > 1)}"
 
 
 @contextmanager
-def hire_workers(settings: Compute, address: str | None) -> Iterator[Workers]:
+def hire_workers(
+    settings: Compute, address: str | None, *, need_gpus: bool = True
+) -> Iterator[Workers]:
     """Check at once that the workers can be had: Ray would wait for them for ever."""
     address = address or os.environ.get("RAY_ADDRESS") or None
     with ExitStack() as stack:
@@ -43,8 +62,9 @@ def hire_workers(settings: Compute, address: str | None) -> Iterator[Workers]:
         if address not in (None, "local") or (has_own_ray() and settings.workers != 1):
             cluster = stack.enter_context(joined_ray(address))
         place = "the cluster" if cluster else "this machine"
-        gpus = cluster.gpus if cluster else torch.cuda.device_count()
-        use_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
+        gpus = (cluster.gpus if cluster else _local_gpus()) if need_gpus else 0
+        wanted = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
+        use_gpu = need_gpus and wanted
         count = settings.workers or (max(gpus, 1) if use_gpu else 1)
         if use_gpu and count > gpus:
             raise InputError(
@@ -58,6 +78,12 @@ def hire_workers(settings: Compute, address: str | None) -> Iterator[Workers]:
                 "Lower --workers."
             )
         yield Workers(count, use_gpu, settings, stack, cluster)
+
+
+def _local_gpus() -> int:
+    import torch  # building cubes does without it
+
+    return torch.cuda.device_count()
 
 
 def with_workers(overrides: Mapping[str, Any] | None, workers: int | None) -> dict[str, Any]:

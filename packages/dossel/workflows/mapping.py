@@ -20,7 +20,7 @@ from dossel.inference.cog import map_writer
 from dossel.inference.mapper import Mapper, MapPiece, MapRequest, decide
 from dossel.inference.tiles import stitch, tile_groups
 from dossel.models.folder import ModelCard, load_card, load_network
-from dossel.parallel import Spread, Threads, usable_cores
+from dossel.parallel import Spread, Threads
 from dossel.progress import Progress
 from dossel.report.preview import Preview
 from dossel.sampling.splits import Split, SplitTable
@@ -51,6 +51,8 @@ class Outcome:
     scored: dict[Split, Tally] = field(default_factory=dict)
     previews: list[Preview] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    maps: list[str] = field(default_factory=list)
+    """The names of the maps that were written."""
 
     def __post_init__(self) -> None:
         self.mapped = Tally(len(self.classes))
@@ -80,9 +82,7 @@ def map_sites(
         card.classes, notes=cautions([site.survey for site in sites], card.normalisation)
     )
     if len(sites) > MOST_PREVIEWS:
-        outcome.notes.append(
-            f"The report pictures the first {MOST_PREVIEWS} of {len(sites)} sites."
-        )
+        outcome.notes.append(f"The report pictures the first {MOST_PREVIEWS} of {len(sites)} maps.")
     requests = [_requests(site.survey, card, tiling) for site in sites]
     flat = [request for of_site in requests for request in of_site]
     mapper = Mapper(
@@ -112,16 +112,13 @@ def _requests(survey: Survey, card: ModelCard, tiling: Map) -> list[MapRequest]:
 
 def _mappers(workers: Workers, progress: Progress) -> Spread:
     """A group of tiles on each core, or several on each GPU, so that one reads as another maps."""
-    cluster = workers.cluster(progress)
-    if cluster is None:
-        return Threads(3 if workers.use_gpu else usable_cores(), ahead=1)
+    if not workers.use_gpu:
+        return workers.for_blocks(progress)
+    if workers.cluster(progress) is None:
+        return Threads(3, ahead=1)
     from dossel.distributed.data import RayData
 
-    if workers.use_gpu:
-        return RayData(2 * workers.count, gpus=0.5)
-    if cluster.scratch:  # an embedded Ray declares a CPU for each worker, not for each core
-        return RayData(max(workers.count, usable_cores()))
-    return RayData(cluster.cpus, cpus=1)
+    return RayData(2 * workers.count, gpus=0.5)
 
 
 def _take_in(site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Outcome) -> None:
@@ -129,6 +126,7 @@ def _take_in(site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Ou
     preview = Preview(cube, _caption(site)) if len(outcome.previews) < MOST_PREVIEWS else None
     with ExitStack() as stack:
         if site.written:
+            outcome.maps.append(cube.name)
             paths = (out / folder / f"{cube.name}.tif" for folder in MAP_FOLDERS)
             write = stack.enter_context(
                 map_writer(next(paths), next(paths), cube.grid, outcome.classes)
@@ -152,7 +150,8 @@ def _count(
     splits: NDArray[np.uint8],
     outcome: Outcome,
 ) -> None:
-    grid, classes = site.survey.cube.grid.part(piece.box), len(outcome.classes)
+    cube, classes = site.survey.cube, len(outcome.classes)
+    grid = cube.grid.part(piece.box)
     count = partial(Counts.of, reference, piece.classes, pixel_hectares(grid), classes)
     grounds = [
         (outcome.scored.setdefault(split, Tally(classes)), splits == split) for split in site.scored
@@ -165,7 +164,7 @@ def _count(
         regions = {name: count(ground & mask) for name, mask in masks.items()}
         if site.tag:
             regions[site.tag] = whole
-        tally.add(site.survey.name, whole, regions.items())
+        tally.add(cube.site, whole, regions.items(), cube.dates[-1] if cube.paired else None)
 
 
 def _caption(site: SiteToMap) -> str:

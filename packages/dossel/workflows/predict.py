@@ -5,17 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dossel.config.imagery import INDICES
 from dossel.config.loading import PipelineSource, load_pipeline
 from dossel.config.schema import Pipeline
+from dossel.cube.store.folders import DiskFolder
 from dossel.errors import InputError
 from dossel.models.folder import ModelCard, load_card, load_network
 from dossel.progress import Progress
 from dossel.sampling.splits import Split, whole_site
+from dossel.workflows.cautions import label_cautions
 from dossel.workflows.compute import hire_workers, with_workers
-from dossel.workflows.cubes import find_all_sources, prepare_cubes
+from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
 from dossel.workflows.mapping import SiteToMap, map_sites
 from dossel.workflows.results import Results, data_fingerprint, write_findings
-from dossel.workflows.sites import check_imagery, find_regions, survey_sites
+from dossel.workflows.sites import check_imagery, check_inputs, find_regions, survey_sites
 from dossel.workflows.workspace import open_workspace
 
 
@@ -37,7 +40,7 @@ def predict(
     card = load_card(model)
     load_network(model)
     pipeline = _matched(load_pipeline(pipeline, with_workers(overrides, workers)), card)
-    sources = find_all_sources(pipeline, only=card.bands)
+    sources = find_all_sources(pipeline, shown, only=card.bands)
     check_imagery(sources, card.dates, card.pixel_metres, "the model's training imagery")
     regions = find_regions(pipeline, sources)
     with hire_workers(pipeline.compute, address) as hired, open_workspace(out) as workspace:
@@ -46,36 +49,32 @@ def predict(
                 f"{workspace.out} holds a training run, whose scores and report would be "
                 "overwritten. Give another --out."
             )
-        cubes = prepare_cubes(sources, workspace, shown)
-        sites = []
-        for site, survey in zip(
-            pipeline.data.sites, survey_sites(sources, cubes, card.bands, shown), strict=True
-        ):
+        workspace.check_clear(sources)
+        new = stage_cubes(sources, DiskFolder(workspace.out), hired.unless_embedded(), shown)
+        cubes = [one.cube for one in new]
+        declared, sites = {site.name: site for site in pipeline.data.sites}, []
+        for survey in survey_sites(sources, cubes, card.bands, shown):
+            site = declared[survey.site]
             split = site.split or "test"
-            scored = [Split[split.upper()]] if site.labels else []
-            sites.append(
-                SiteToMap(
-                    survey, whole_site(survey, split), scored, True, site.region, regions[site.name]
-                )
-            )
+            scored = [Split[split.upper()]] if survey.cube.labelled else []
+            table = whole_site(survey, split)
+            sites.append(SiteToMap(survey, table, scored, True, site.region, regions[site.name]))
         outcome = map_sites(model, sites, pipeline.map, workspace.staged, hired, shown)
+        outcome.notes += label_cautions(sources)
         facts = {"Ran on": str(hired), "Data fingerprint": data_fingerprint(cubes)}
         write_findings(workspace.staged, pipeline, card, outcome, facts, shown)
-        workspace.publish_cubes(cubes)
-        workspace.publish(as_run=False)
-    return Results(workspace.out, model, outcome.metrics, outcome.areas)
+        publish_cubes(new)
+        workspace.publish("maps", gather=True)
+    return Results.of(workspace.out, model, outcome)
 
 
 def _matched(pipeline: Pipeline, card: ModelCard) -> Pipeline:
-    """Check the bands, and put the classes in the model's order."""
+    """Check the bands, add the model's indices, and put the classes in the model's order."""
     data = pipeline.data
-    present = {band.lower() for band in data.bands}
-    if missing := [band for band in card.bands if band.lower() not in present]:
-        raise InputError(
-            f"data.bands lacks {', '.join(missing)}. The model reads {', '.join(card.bands)}, and "
-            f"the pipeline names {', '.join(data.bands)}. "
-            "Supply those bands under the model's names."
-        )
+    present = {name.lower() for name in data.variables(data.sites[0])}
+    if indices := [band for band in card.bands if band in INDICES and band not in present]:
+        pipeline = load_pipeline(pipeline, {"data.indices": [*data.indices, *indices]})
+    check_inputs(pipeline, card.bands, "The model")
     if not any(site.labels for site in data.sites):
         return pipeline
     classes = data.classes or {}

@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from dossel.config.schema import Pipeline
-from dossel.cube.store import Cube
+from dossel.cube.store.layout import Cube
 from dossel.fingerprints import fingerprint
 from dossel.models.folder import ModelCard
 from dossel.progress import Progress
-from dossel.report.figures import Picture
+from dossel.report.drawing import Picture
 from dossel.report.page import Findings, write_report
 from dossel.training.checkpoint import Epoch
 from dossel.workflows.mapping import Outcome
@@ -31,13 +31,16 @@ class Results:
     """As in metrics.json. Empty where nothing was labelled."""
     areas: dict[str, Any] = field(repr=False)
     """As in areas.json: hectares of each class over whole maps."""
+    maps: dict[str, Path] = field(repr=False)
+    """By site, or with `data.pairs`, by `site/date`."""
     mlflow_run_id: str | None = None
     mlflow_view: str | None = None
     """A link to the run, or the command that opens the MLflow UI on it."""
 
-    @property
-    def maps(self) -> dict[str, Path]:
-        return {site: self.out / "maps" / f"{site}.tif" for site in self.areas.get("sites", ())}
+    @classmethod
+    def of(cls, out: Path, model: Path, outcome: Outcome, *tracking: str | None) -> Self:
+        maps = {name: out / "maps" / f"{name}.tif" for name in outcome.maps}
+        return cls(out, model, outcome.metrics, outcome.areas, maps, *tracking)
 
     @property
     def report(self) -> Path:

@@ -9,18 +9,20 @@ from typing import Any
 
 from dossel.config.loading import PipelineSource, load_pipeline, write_pipeline
 from dossel.config.schema import Pipeline
+from dossel.cube.store.folders import DiskFolder
 from dossel.fingerprints import fingerprint
 from dossel.models.folder import save_model
 from dossel.progress import Progress
-from dossel.report.figures import Picture
+from dossel.report.drawing import Picture
 from dossel.sampling.plan import class_pixels
 from dossel.sampling.splits import Split
 from dossel.sampling.survey import Survey
 from dossel.tracking.names import flat_metrics
 from dossel.tracking.run import TrackedRun
 from dossel.training.checkpoint import Epoch, best_epoch
+from dossel.workflows.cautions import label_cautions
 from dossel.workflows.compute import hire_workers, with_workers
-from dossel.workflows.cubes import find_all_sources, prepare_cubes
+from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
 from dossel.workflows.fitting import fit
 from dossel.workflows.mapping import SiteToMap, map_sites
 from dossel.workflows.results import Results, data_fingerprint, write_findings
@@ -53,13 +55,15 @@ def run(
     """
     pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
     shown = Progress(show=progress)
-    sources = find_all_sources(pipeline)
+    sources = find_all_sources(pipeline, shown)
     regions = find_regions(pipeline, sources)
     with hire_workers(pipeline.compute, address) as hired:
         check_trainable(pipeline, sources, hired.count)
         with open_workspace(out or Path("runs", pipeline.name)) as workspace:
-            cubes = prepare_cubes(sources, workspace, shown)
-            surveys = survey_sites(sources, cubes, pipeline.data.bands, shown)
+            workspace.check_clear(sources)
+            new = stage_cubes(sources, DiskFolder(workspace.out), hired.unless_embedded(), shown)
+            cubes = [one.cube for one in new]
+            surveys = survey_sites(sources, cubes, pipeline.inputs, shown)
             study = design_study(pipeline, sources, surveys)
 
             data = data_fingerprint(cubes)
@@ -78,7 +82,7 @@ def run(
 
                 sites = _held_out_sites(pipeline, surveys, study, regions)
                 outcome = map_sites(staged / "model", sites, pipeline.map, staged, hired, shown)
-                outcome.notes += _notes(study)
+                outcome.notes += _notes(study) + label_cautions(sources)
                 facts = _facts(pipeline, study, checkpoint.history)
                 facts |= {
                     "Ran on": str(hired),
@@ -93,17 +97,11 @@ def run(
                 tracked.log_folder(
                     _gather_artifacts(attempt / "artifacts", workspace, pipeline, pictures)
                 )
-                workspace.publish_cubes(cubes)
-                workspace.publish(as_run=True)
+                publish_cubes(new)
+                workspace.publish("maps")
             shutil.rmtree(attempt)
-    return Results(
-        workspace.out,
-        workspace.out / "model",
-        outcome.metrics,
-        outcome.areas,
-        tracked.run_id,
-        tracked.how_to_view,
-    )
+    model = workspace.out / "model"
+    return Results.of(workspace.out, model, outcome, tracked.run_id, tracked.how_to_view)
 
 
 def _log_epoch(tracked: TrackedRun, epoch: Epoch) -> None:
@@ -121,14 +119,15 @@ def _held_out_sites(
     pipeline: Pipeline, surveys: Sequence[Survey], study: Study, regions: SiteRegions
 ) -> list[SiteToMap]:
     """Sites with test ground, whose maps are kept, and then those with only validation ground."""
-    sites = []
-    for site, survey in zip(pipeline.data.sites, surveys, strict=True):
-        table = study.splits[site.name]
-        if scored := [s for s in (Split.TEST, Split.VAL) if class_pixels(survey, table, s).any()]:
+    sites, tags = [], {site.name: site.region for site in pipeline.data.sites}
+    for survey in surveys:
+        table = study.splits[survey.site]
+        scored = [s for s in (Split.TEST, Split.VAL) if class_pixels(survey, table, s).any()]
+        # A pair without labels is mapped too, where its site is tested.
+        written = Split.TEST in (scored if survey.cube.labelled else table)
+        if scored or written:
             sites.append(
-                SiteToMap(
-                    survey, table, scored, Split.TEST in scored, site.region, regions[site.name]
-                )
+                SiteToMap(survey, table, scored, written, tags[survey.site], regions[survey.site])
             )
     return sorted(sites, key=lambda site: not site.written)
 
@@ -174,5 +173,7 @@ def _gather_artifacts(
     write_pipeline(pipeline, folder / "pipeline.yaml")
     (folder / "figures").mkdir(exist_ok=True)
     for name, picture in pictures.items():
-        (folder / "figures" / f"{name}.{picture.kind}").write_bytes(picture.content)
+        (folder / "figures" / f"{name.replace('/', '-')}.{picture.kind}").write_bytes(
+            picture.content
+        )
     return folder

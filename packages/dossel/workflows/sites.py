@@ -7,16 +7,15 @@ from shapely.geometry.base import BaseGeometry
 
 from dossel.config.schema import Pipeline
 from dossel.cube.ground import pixel_metres
-from dossel.cube.labels import values_found
 from dossel.cube.regions import RegionPolygons
 from dossel.cube.sources import SiteSources
-from dossel.cube.store import Cube
+from dossel.cube.store.layout import Cube
 from dossel.errors import InputError
 from dossel.parallel import Threads
 from dossel.progress import Progress
 from dossel.sampling.plan import class_pixels
 from dossel.sampling.splits import Split, SplitTable
-from dossel.sampling.survey import Survey, join_survey, survey_part, survey_parts
+from dossel.sampling.survey import Survey, by_site, join_survey, survey_part, survey_parts
 
 type SiteRegions = dict[str, dict[str, BaseGeometry]]
 """For each site, the polygons of each region, in the site's CRS."""
@@ -40,43 +39,58 @@ def find_regions(pipeline: Pipeline, sources: Sequence[SiteSources]) -> SiteRegi
 def check_imagery(sources: Sequence[SiteSources], dates: int, metres: float, standard: str) -> None:
     """Refuse sites that one network cannot serve together with `standard`."""
     for site in sources:
-        if len(site.images) != dates:
+        if site.sample_dates != dates:
             raise InputError(
-                f"Site {site.name} has {len(site.images)} dates in `images`, but {standard} has "
-                f"{dates}. Dates are stacked into one input, so give the same number."
+                f"Site {site.name} has {site.sample_dates} dates in a sample, but {standard} has "
+                f"{dates}. A site's `images` are stacked into one input, so give the same number; "
+                "`data.pairs: consecutive` takes them two at a time."
             )
         own = pixel_metres(site.grid)
         if max(own / metres, metres / own) > _LARGEST_PIXEL_RATIO * 1.01:
             raise InputError(
                 f"Site {site.name} has pixels of {own:.3g} m, but {standard} has {metres:.3g} m, "
                 f"and a network does not carry over more than a factor of {_LARGEST_PIXEL_RATIO}. "
-                "Resample the imagery, for instance with `gdalwarp -tr`."
+                f"Resample the imagery with `data.resolution: {metres:.3g}`."
             )
 
 
 def survey_sites(
     sources: Sequence[SiteSources], cubes: Sequence[Cube], bands: Sequence[str], progress: Progress
 ) -> list[Survey]:
-    parts = [survey_parts(cube, bands) for cube in cubes]
-    flat = [part for of_cube in parts for part in of_cube]
+    """One survey for each sample: a site, or a pair of its dates."""
+    parts = [survey_parts(sample, bands) for cube in cubes for sample in cube.samples()]
+    flat = [part for of_sample in parts for part in of_sample]
     surveyed = progress.track("Surveying", Threads()(survey_part, flat), len(flat))
-    surveys = [join_survey(of_cube, surveyed) for of_cube in parts]
+    surveys = [join_survey(of_sample, surveyed) for of_sample in parts]
     next(surveyed, None)  # ends the stage
-    for site, survey in zip(sources, surveys, strict=True):
-        if not survey.imaged.any():
+    merged = by_site(surveys)
+    for site in sources:
+        if not merged[site.name].imaged.any():
             raise InputError(
-                f"Site {site.name}: no pixel is valid in every band and date of "
-                f"{site.images[0][0].path} and its companions. Check data.nodata, and that the "
-                "files show the same ground."
+                f"Site {site.name}: no pixel is valid in every band and date of {site.first_input} "
+                "and its companions. Check data.nodata, that the files show the same ground, and "
+                "that cloud leaves some of it clear on all dates."
             )
-        if site.labels and not survey.counts.any():
+        if site.labels and not merged[site.name].counts.any():
+            labels = next(iter(site.labels.values()))
             raise InputError(
-                f"Site {site.name}: {site.labels[0].path} labels no valid pixel of the imagery. "
+                f"Site {site.name}: {labels} labels no valid pixel of the imagery. "
                 f"data.classes lists {site.classes}, and values found in the labels are: "
-                f"{values_found(site.labels, site.grid)}. Correct the classes, or check that the "
+                f"{labels.values_found(site.grid)}. Correct the classes, or check that the "
                 "labels cover the imagery."
             )
     return surveys
+
+
+def check_inputs(pipeline: Pipeline, names: Sequence[str], reader: str) -> None:
+    for site in pipeline.data.sites:
+        present = pipeline.data.variables(site)
+        if missing := [n for n in names if n.lower() not in {name.lower() for name in present}]:
+            raise InputError(
+                f"Site {site.name} lacks {', '.join(missing)}. {reader} reads {', '.join(names)}, "
+                f"and data.bands, layers and indices name {', '.join(present)}. "
+                "Supply those under the model's names."
+            )
 
 
 def check_splits(
@@ -84,7 +98,7 @@ def check_splits(
 ) -> dict[Split, list[int]]:
     """Return the labelled pixels of each class in each split."""
     pixels = {
-        split: np.sum([class_pixels(s, tables[s.name], split) for s in surveys], axis=0).tolist()
+        split: np.sum([class_pixels(s, tables[s.site], split) for s in surveys], axis=0).tolist()
         for split in Split
     }
     for split, title in (Split.TRAIN, "training"), (Split.VAL, "validation"):
@@ -102,10 +116,11 @@ def check_splits(
     for position, (name, values) in enumerate(sources[0].classes.items()):
         if not pixels[Split.TRAIN][position]:
             first = next(s for s in sources if (tables[s.name] == Split.TRAIN).any())
+            labels = next(iter(first.labels.values()))
             raise InputError(
                 f"data.classes.{name}: no training pixel has the label value "
-                f"{' or '.join(map(str, values))}. Values found in {first.labels[0].path} are: "
-                f"{values_found(first.labels, first.grid)}. Correct the values, remove the class, "
+                f"{' or '.join(map(str, values))}. Values found in {labels} are: "
+                f"{labels.values_found(first.grid)}. Correct the values, remove the class, "
                 "or train on a site that has it."
             )
     return pixels

@@ -18,7 +18,7 @@ from dossel.sampling.splits import Split, SplitTable, assign_splits
 from dossel.sampling.survey import Survey
 from dossel.training.loop import Recipe
 from dossel.training.segmentation import Segmentation
-from dossel.workflows.sites import check_imagery, check_splits
+from dossel.workflows.sites import check_imagery, check_inputs, check_splits
 
 _MOST_CHANNELS_AT_DEPTH = 4096
 
@@ -47,8 +47,9 @@ def check_trainable(pipeline: Pipeline, sources: Sequence[SiteSources], workers:
             raise InputError(
                 f"Site {site.name} has no `labels`. Add them, or map it with `dossel predict`."
             )
+    check_inputs(pipeline, pipeline.inputs, "The model")
     finest = min(sources, key=lambda site: pixel_metres(site.grid))
-    check_imagery(sources, len(finest.images), pixel_metres(finest.grid), f"site {finest.name}")
+    check_imagery(sources, finest.sample_dates, pixel_metres(finest.grid), f"site {finest.name}")
     if train.batch < workers:
         raise InputError(
             f"train.batch is {train.batch}, too few to give each of {workers} workers a window. "
@@ -71,12 +72,13 @@ def design_study(
 ) -> Study:
     """Test ground has no part in anything that is fitted here."""
     data, model, train = pipeline.data, pipeline.model, pipeline.train
+    surveys = [survey for survey in surveys if survey.cube.labelled and survey.imaged.any()]
     splits = assign_splits(surveys, data)
     pixels = check_splits(sources, surveys, splits)
 
     training, validating, learning = [], [], []
     for survey in sorted(surveys, key=lambda survey: survey.name):
-        table = splits[survey.name]
+        table = splits[survey.site]
         if np.isin(table, [Split.TRAIN, Split.VAL]).any():
             learning.append(survey)
         if len(sample := survey.sample_in(table == Split.TRAIN)):
@@ -87,18 +89,20 @@ def design_study(
     normalisation = fit_normalisation(training, validating, train.normalise, stretched)
     sites = []
     for survey in learning:
-        sample = survey.sample_in(np.isin(splits[survey.name], [Split.TRAIN, Split.VAL]))
+        sample = survey.sample_in(np.isin(splits[survey.site], [Split.TRAIN, Split.VAL]))
         sites.append(
-            SplitSite(survey, splits[survey.name], normalisation.scaling(sample, survey.bands))
+            SplitSite(survey, splits[survey.site], normalisation.scaling(sample, survey.bands))
         )
     plan = make_plan(sites, train)
 
-    classes, dates = list(sources[0].classes), len(sources[0].images)
+    classes, dates = list(sources[0].classes), sources[0].sample_dates
     architecture = Architecture(
-        model.name, len(data.bands) * dates, len(classes), model.width, model.depth
+        model.name, len(pipeline.inputs) * dates, len(classes), model.width, model.depth
     )
     metres = statistics.median(pixel_metres(survey.cube.grid) for survey in learning)
-    card = ModelCard(pipeline.task, architecture, data.bands, dates, classes, normalisation, metres)
+    card = ModelCard(
+        pipeline.task, architecture, pipeline.inputs, dates, classes, normalisation, metres
+    )
     recipe = Recipe(
         architecture=architecture,
         epochs=train.epochs,
@@ -118,5 +122,5 @@ def design_study(
         card,
         plan,
         recipe,
-        Segmentation(len(classes), len(data.bands), train.loss),
+        Segmentation(len(classes), len(pipeline.inputs), train.loss),
     )

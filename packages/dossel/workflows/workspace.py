@@ -1,5 +1,6 @@
 """The output folder. Results are staged out of sight, and replace earlier ones only when whole."""
 
+import errno
 import json
 import os
 import shutil
@@ -11,11 +12,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from dossel.cube.sources import SiteSources
-from dossel.cube.store import Cube, read_record
-from dossel.errors import InputError
+from dossel.errors import InputError, without_credentials
 
 MAP_FOLDERS = "maps", "probabilities"
-_FOLDERS = *MAP_FOLDERS, "cubes", "model"
+PRIVATE = ".dossel"
+_FOLDERS = *MAP_FOLDERS, "cubes", "model", "previews", "chips"
 _IN_THE_WAY = "is in the way of a result. Move it, or give another --out."
 
 
@@ -25,7 +26,7 @@ class Workspace:
 
     @property
     def private(self) -> Path:
-        return self.out / ".dossel"
+        return self.out / PRIVATE
 
     @property
     def staged(self) -> Path:
@@ -33,13 +34,8 @@ class Workspace:
         return self.private / "results"
 
     @property
-    def staged_cubes(self) -> Path:
-        """Outlives a failure, for the next try to carry on from."""
-        return self.private / "cubes"
-
-    @property
     def holds_run(self) -> bool:
-        return any(name.startswith("model/") for name in self._published())
+        return any(name.startswith("model/") for name in self._published("maps"))
 
     def check_clear(self, sources: Sequence[SiteSources]) -> None:
         """Refuse at the start what would stop the results, or be lost under them, at the end."""
@@ -48,55 +44,43 @@ class Workspace:
                 raise InputError(f"{folder} is a file, and {_IN_THE_WAY}")
         inputs = {path.resolve() for site in sources for path in site.files}
         for site in sources:
-            for path in (self.out / name / f"{site.name}.tif" for name in MAP_FOLDERS):
-                if path.resolve() in inputs:
-                    raise InputError(f"{path} is an input, and {_IN_THE_WAY}")
-            try:
-                if (cube := self.cube_path(site.name)).exists():
-                    read_record(cube)
-            except InputError:
-                raise InputError(f"{cube} is no cube of this Dossel, and {_IN_THE_WAY}") from None
+            maps = [self.out / name / f"{site.name}.tif" for name in MAP_FOLDERS]
+            maps += [
+                path for name in MAP_FOLDERS for path in (self.out / name / site.name).glob("*")
+            ]
+            for path in (path for path in maps if path.resolve() in inputs):
+                raise InputError(f"{path} is an input, and {_IN_THE_WAY}")
 
-    def cube_path(self, site: str) -> Path:
-        return self.out / "cubes" / f"{site}.zarr"
-
-    def publish_cubes(self, cubes: Sequence[Cube]) -> list[Path]:
-        for cube in cubes:
-            place = self.cube_path(cube.name)
-            if cube.path != place:
-                outdated = self.staged_cubes / f"{cube.name}.outdated"
-                place.parent.mkdir(exist_ok=True)
-                if place.exists():
-                    shutil.move(place, outdated)
-                shutil.move(cube.path, place)
-                shutil.rmtree(outdated, ignore_errors=True)
-        return [self.cube_path(cube.name) for cube in cubes]
-
-    def publish(self, *, as_run: bool) -> None:
+    def publish(self, kind: str, *, gather: bool = False) -> None:
         """Move the staged files into place one by one, so that other files are left alone.
 
-        What the last command wrote and this one does not would mislead beside the new report, and
-        goes. Maps from `predict` stay: they are often gathered a few sites at a time.
+        What the last command of this `kind` wrote and this one does not would mislead, and goes.
+        With `gather`, files in folders stay: `predict` often maps a few sites at a time.
         """
-        before = self._published()
+        before = self._published(kind)
         files = sorted(file for file in self.staged.rglob("*") if file.is_file())
         names = [file.relative_to(self.staged).as_posix() for file in files]
         for name in names:
-            (self.out / name).parent.mkdir(exist_ok=True)
+            (self.out / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(self.staged / name, self.out / name)
         for name in set(before) - set(names):
             if (self.out / name).resolve().is_relative_to(self.out.resolve()):
                 (self.out / name).unlink(missing_ok=True)
-        replaceable = [name for name in names if as_run or "/" not in name]
-        (self.private / "published.json").write_text(json.dumps(replaceable))
+        replaceable = [name for name in names if not gather or "/" not in name]
+        (self.private / f"published-{kind}.json").write_text(json.dumps(replaceable))
 
-    def _published(self) -> list[str]:
-        record = self.private / "published.json"
+    def _published(self, kind: str) -> list[str]:
+        record = self.private / f"published-{kind}.json"
         return list(json.loads(record.read_text())) if record.exists() else []
 
 
 @contextmanager
 def open_workspace(out: str | os.PathLike[str]) -> Iterator[Workspace]:
+    if "://" in os.fspath(out):
+        raise InputError(
+            f"--out is {without_credentials(os.fspath(out))}, and only `dossel cube build` writes "
+            "to S3. Give a folder."
+        )
     workspace = Workspace(Path(out).expanduser().absolute())
     lock = FileLock(workspace.private / "lock", blocking=False)
     try:
@@ -114,6 +98,13 @@ def open_workspace(out: str | os.PathLike[str]) -> Iterator[Workspace]:
         shutil.rmtree(workspace.staged, ignore_errors=True)
         workspace.staged.mkdir()
         yield workspace
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(
+            f"Cannot write to {workspace.out}: {error.strerror}. Free some space. The same command "
+            "carries on from what was finished."
+        ) from None
     finally:
         shutil.rmtree(workspace.staged, ignore_errors=True)
         lock.release()

@@ -1,0 +1,1 @@
+"""Labels from rasters, polygons, maps of loss years and dNBR."""

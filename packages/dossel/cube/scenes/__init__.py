@@ -1,0 +1,1 @@
+"""Satellite products, from downloads or a catalogue, and their cloud-masked composites."""

@@ -1,0 +1,189 @@
+"""A folder on disk or on S3, with the few operations that a cube needs."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import obstore
+from obstore.exceptions import BaseError
+from zarr.storage import LocalStore, ObjectStore
+
+from dossel.errors import InputError, without_credentials
+from dossel.parallel import Threads
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
+
+type Place = str | os.PathLike[str]
+type Folder = DiskFolder | S3Folder
+
+_S3_REQUESTS_AT_ONCE = 32
+
+
+def open_folder(place: Place) -> Folder:
+    text = os.fspath(place)
+    if "://" not in text:
+        return DiskFolder(Path(text).expanduser().absolute())
+    scheme, bucket, prefix, query, _ = urlsplit(text, allow_fragments=False)
+    if scheme != "s3" or not bucket or "@" in bucket or query:
+        raise InputError(
+            f"{without_credentials(text)} is no place for cubes. Give a folder, or "
+            "s3://BUCKET/FOLDER with the credentials in the environment."
+        )
+    return S3Folder(bucket, prefix.strip("/"))
+
+
+@contextmanager
+def storage_faults(verb: str, folder: Folder) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, BaseError) as error:  # zarrs raises RuntimeError for all
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(
+            f"Cannot {verb} {folder}: {without_credentials(cause)}. Check its free space and your "
+            "access. The same command carries on from what was finished."
+        ) from None
+
+
+@dataclass(frozen=True)
+class DiskFolder:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __truediv__(self, name: str) -> "DiskFolder":
+        return DiskFolder(self.path / name)
+
+    @property
+    def location(self) -> Path:
+        return self.path
+
+    def zarr_store(self) -> LocalStore:
+        return LocalStore(self.path)
+
+    def sizes(self) -> dict[str, int]:
+        """Of every file below, by its key."""
+        files = (folder / name for folder, _, names in self.path.walk() for name in names)
+        sizes = {}
+        for file in files:
+            with suppress(FileNotFoundError):  # a writer may be at work
+                sizes[file.relative_to(self.path).as_posix()] = file.stat().st_size
+        return sizes
+
+    def read(self, key: str) -> bytes | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return (self.path / key).read_bytes()
+        return None
+
+    def write(self, key: str, content: bytes) -> None:
+        """All at once, as on S3."""
+        file = self.path / key
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_name(f"{file.name}.{os.getpid()}.draft")
+        draft.write_bytes(content)
+        draft.replace(file)
+
+    def remove(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            (self.path / key).unlink(missing_ok=True)
+
+    def move(self, keys: Sequence[str], target: Folder) -> None:
+        for key in keys:
+            (place := Path(target.location, key)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(self.path / key, place)
+
+    def tidy(self) -> None:
+        """Remove empty folders."""
+        for folder, _, _ in self.path.walk(top_down=False):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@dataclass(frozen=True)
+class S3Folder:
+    bucket: str
+    prefix: str
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.prefix}"
+
+    def __truediv__(self, name: str) -> "S3Folder":
+        return S3Folder(self.bucket, self._key(name))
+
+    @property
+    def location(self) -> str:
+        return str(self)
+
+    def zarr_store(self) -> ObjectStore["S3Store"]:
+        return ObjectStore(_client(self.bucket, self.prefix))
+
+    def sizes(self) -> dict[str, int]:
+        listing = obstore.list(_client(self.bucket), self.prefix, chunk_size=1000).collect()
+        return {item["path"].removeprefix(self._key("")): item["size"] for item in listing}
+
+    def read(self, key: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return bytes(obstore.get(_client(self.bucket), self._key(key)).bytes())
+        return None
+
+    def write(self, key: str, content: bytes) -> None:
+        obstore.put(_client(self.bucket), self._key(key), content)
+
+    def remove(self, keys: Sequence[str]) -> None:
+        if keys:
+            obstore.delete(_client(self.bucket), [self._key(key) for key in keys])
+
+    def move(self, keys: Sequence[str], target: Folder) -> None:
+        """Within the bucket. The server copies, so no pixels travel."""
+        assert isinstance(target, S3Folder)
+
+        def move(key: str) -> None:
+            obstore.rename(_client(self.bucket), self._key(key), target._key(key))
+
+        list(Threads(_S3_REQUESTS_AT_ONCE)(move, keys))
+
+    def tidy(self) -> None:
+        """S3 has no empty folders."""
+
+    def _key(self, name: str) -> str:
+        return f"{self.prefix}/{name}".lstrip("/")
+
+
+@lru_cache(maxsize=1024)
+def _client(bucket: str, prefix: str = "") -> "S3Store":
+    from obstore.store import S3Store
+
+    return S3Store(bucket, prefix=prefix or None, **_access(bucket))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=16)
+def _access(bucket: str) -> dict[str, object]:
+    """Credentials, endpoint and region, found as the AWS command finds them."""
+    import boto3
+    from botocore.exceptions import BotoCoreError, ClientError
+    from obstore.auth.boto3 import Boto3CredentialProvider
+
+    try:
+        session = boto3.Session()
+        client = session.client("s3")
+        headers = client.head_bucket(Bucket=bucket)["ResponseMetadata"]["HTTPHeaders"]
+    except (BotoCoreError, ClientError) as error:
+        raise InputError(
+            without_credentials(f"Cannot use the bucket {bucket}: {error}\n")
+            + "Check its name, your AWS credentials, and AWS_ENDPOINT_URL for other services."
+        ) from None
+    endpoint = client.meta.endpoint_url
+    region = headers.get("x-amz-bucket-region") or client.meta.region_name
+    access: dict[str, object] = {"region": region}
+    if not endpoint.endswith(".amazonaws.com"):
+        access |= {"endpoint": endpoint, "client_options": {"allow_http": True}}
+    provider = Boto3CredentialProvider(session)
+    provider.config = {}  # its region is the profile's, and not the bucket's
+    return access | {"credential_provider": provider}
