@@ -58,13 +58,13 @@ def _items(folder):
 
 
 def _peer(items, grid, out, chunk, median):
-    """As in odc-stac's own example of a cloud-free composite, kept in float32 and saved as Zarr."""
-    facts = {"*": {"data_type": "uint16", "nodata": 0}, "qa": {"data_type": "uint16", "nodata": 1}}
+    """As odc-stac's docs advise, but masked in float32 and not float64. Saved as Zarr."""
     loaded = odc.stac.load(
         items,
         geobox=GeoBox(grid.box.shape, grid.transform, grid.crs),
         chunks={"x": chunk, "y": chunk, "time": -1},
-        stac_cfg={"*": {"assets": facts}},
+        dtype="uint16",
+        nodata=0,
     )
     bands = loaded[list(products.BANDS)]
     masked = bands.astype(np.float32).where((loaded.qa & _QA_MASK == 0) & (bands != 0))

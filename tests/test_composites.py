@@ -9,7 +9,7 @@ from pyproj import Transformer
 
 from dossel import InputError
 from dossel.config.imagery import Composite
-from dossel.cube.scenes.median import masked_median, missing_value
+from dossel.cube.scenes.kernels import masked_median, missing_value
 from dossel.cube.scenes.periods import divide_time
 from tests.products import CLEAR, CLOUD, FILL, cube_of, days, reflectance, scenes_in, write_landsat
 from tests.scenes import NORTH, UTM, WEST, pixel_box, utm, write_features

@@ -27,5 +27,6 @@ def listing(values: Sequence[object], most: int = 12) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """Drop the user, password and query from each URL in a message."""
-    return re.sub(r"(\w://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s'\"]*)?", r"\1\2", text)
+    """Drop the user, password and query from each URL in a message, and from bare file names."""
+    text = re.sub(r"(\w://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s'\"]*)?", r"\1\2", text)
+    return re.sub(r"\?[\w-]+=[^\s'\"]*", "", text)

@@ -1,6 +1,7 @@
 """Tables as people and spreadsheets save them."""
 
 import csv
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -51,6 +52,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Table:
         with path.open(encoding="utf-8-sig", newline="") as file:
             above, separator, names = _header(path, list(islice(file, MAX_TITLE_ROWS)), columns)
         positions = {names.index(column.lower()): column for column in columns}
+        warnings.filterwarnings("ignore", "Length of header", pd.errors.ParserWarning)  # see below
         cells = pd.read_csv(
             path,
             sep=separator,

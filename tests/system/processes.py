@@ -51,11 +51,11 @@ def read_until(process, words):
     raise AssertionError(f"'{words}' never came:\n{''.join(lines)}")
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=60, every=0.2):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.2)
+        time.sleep(every)
 
 
 def free_port():

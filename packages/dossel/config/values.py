@@ -114,6 +114,7 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
+        validate_default=True,  # or a default of 100 and a given 100.0 would fingerprint apart
         str_strip_whitespace=True,
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,

@@ -1,6 +1,7 @@
 """Where a raster is, and opening it there: on disk, in an archive, or on a server."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ class Address:
     def name(self) -> str:
         return str(self).rpartition("/")[2]
 
-    def read[T](self, action: Callable[[Any], T], **open_options: str) -> T:
+    def read[T](self, action: Callable[[Any], T]) -> T:
         """Apply `action` to the open data set. A server gets several tries."""
         waits = list(WAITS) if self.remote else []
         while True:
@@ -60,7 +61,7 @@ class Address:
             try:
                 with (
                     rasterio.Env(session=DummySession(), **settings),
-                    rasterio.DatasetReader(path, driver=drivers, **open_options) as dataset,
+                    rasterio.DatasetReader(path, driver=drivers) as dataset,
                 ):
                     return action(dataset)
             except RasterioError as error:
@@ -85,8 +86,13 @@ class Address:
             "GDAL_INGESTED_BYTES_AT_OPEN": 2**15,
         }
         if self.href.startswith("s3://"):
-            payer = {"AWS_REQUEST_PAYER": "requester"} if self.requester_pays else {}
-            return self.href.replace("s3://", "/vsis3/", 1), settings | payer
+            if self.requester_pays:
+                settings["AWS_REQUEST_PAYER"] = "requester"
+            if endpoint := os.environ.get(
+                "AWS_ENDPOINT_URL_S3", os.environ.get("AWS_ENDPOINT_URL")
+            ):
+                settings |= {"AWS_S3_ENDPOINT": endpoint, "AWS_VIRTUAL_HOSTING": "FALSE"}
+            return self.href.replace("s3://", "/vsis3/", 1), settings
         query = urlsplit(self.href).query
         if self.token_url and not query:
             return f"/vsicurl/{self.href}?{_token(self.token_url)}", settings

@@ -14,12 +14,14 @@ from dossel.cube.indices import stored_index
 from dossel.cube.labels.sources import LabelSet
 from dossel.cube.rasters import Raster
 from dossel.cube.scenes.composite import SceneDate
+from dossel.cube.scenes.tiles import Leftovers
 from dossel.cube.sources import DateSources
 from dossel.cube.store.layout import SHARD, Cube, date_part, label_part
 from dossel.cube.store.staging import mark_written, read_marker
 
 # A strip is decoded whole, however little is wanted, so striped files are read in wide pieces.
 _SHARDS_ACROSS_STRIPS = 8
+_SHARDS_DOWN_TILES = 4  # each takes over the tiles that reach into it from the one above
 
 
 @dataclass(frozen=True)
@@ -39,28 +41,31 @@ class Piece:
         return date_part(self.time)
 
     def write(self) -> None:
-        inside = self._inside()
-        used = []
-        if not inside.any():
-            pass  # a shard that is absent reads as fill
-        elif isinstance(self.sources, LabelSet):
-            labels = self.sources.read(replace(self.cube, pair=self.time), self.box)
-            labels[~inside] = UNLABELLED
-            self.cube.write("labels", self.time, self.box, labels)
-        else:
-            used = self._write_date(self.sources, inside)
-        mark_written(self.cube, self.part, self.box, used)
+        used, kept = set[str](), Leftovers()
+        for box in self.box.divide(SHARD, self.box.width):
+            inside, kept.wanted = self._inside(box), box.bottom < self.box.bottom
+            if not inside.any():
+                continue  # a shard that is absent reads as fill
+            if isinstance(self.sources, LabelSet):
+                labels = self.sources.read(replace(self.cube, pair=self.time), box)
+                labels[~inside] = UNLABELLED
+                self.cube.write("labels", self.time, box, labels)
+            else:
+                used.update(self._write_date(self.sources, box, inside, kept))
+        mark_written(self.cube, self.part, self.box, sorted(used))
 
-    def _inside(self) -> NDArray[np.bool_]:
+    def _inside(self, box: Box) -> NDArray[np.bool_]:
         if self.outline is None:
-            return np.ones(self.box.shape, bool)
-        return covered(self.outline, nudged(self.cube.grid.part(self.box)))
+            return np.ones(box.shape, bool)
+        return covered(self.outline, nudged(self.cube.grid.part(box)))
 
-    def _write_date(self, sources: DateSources, inside: NDArray[np.bool_]) -> list[str]:
-        cube, target = self.cube, self.cube.grid.part(self.box)
+    def _write_date(
+        self, sources: DateSources, box: Box, inside: NDArray[np.bool_], kept: Leftovers
+    ) -> list[str]:
+        cube, target = self.cube, self.cube.grid.part(box)
         own = cube.bands[: len(cube.bands) - len(sources.layers) - len(sources.indices)]
         if isinstance(sources.imagery, SceneDate):
-            pixels = sources.imagery.read(target, own, inside)
+            pixels = sources.imagery.read(target, own, inside, kept)
         else:
             pixels = sources.imagery.read(target, own)
         layers, valid = dict(zip(own, pixels.layers, strict=True)), pixels.valid & inside
@@ -73,9 +78,9 @@ class Piece:
         for band, values in layers.items():
             if band not in own or not cube.counted:  # a composite has marked its own gaps
                 np.copyto(values, band.blank, where=invalid, casting="unsafe")
-            cube.write(band.name, self.time, self.box, values)
+            cube.write(band.name, self.time, box, values)
         for name, values in {"valid": valid, **pixels.counts}.items():
-            cube.write(name, self.time, self.box, values)
+            cube.write(name, self.time, box, values)
         return pixels.used
 
 
@@ -84,13 +89,16 @@ def plan_pieces(
 ) -> list[Piece]:
     """Each carries only the polygons near it."""
     files: list[Raster] = []
+    down = 1
     if isinstance(sources, LabelSet):
         files = sources.rasters
     elif not isinstance(sources.imagery, SceneDate):
         files = sources.imagery.files
+    elif any(scene.tiled for scene in sources.imagery.scenes):
+        down = _SHARDS_DOWN_TILES
     across = _SHARDS_ACROSS_STRIPS if any(file.striped for file in files) else 1
     pieces = []
-    for box in cube.grid.box.divide(SHARD, SHARD * across):
+    for box in cube.grid.box.divide(SHARD * down, SHARD * across):
         grid = cube.grid.part(box)
         near = sources.near(grid) if isinstance(sources, LabelSet) else sources
         bounded = None if outline is None else clipped(outline, grid)

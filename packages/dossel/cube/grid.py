@@ -39,7 +39,7 @@ class Box(NamedTuple):
 
     def within(self, outer: "Box") -> "Box":
         """The same pixels, counted from the corner of `outer`."""
-        return self._replace(top=self.top - outer.top, left=self.left - outer.left)
+        return Box(self.top - outer.top, self.left - outer.left, self.height, self.width)
 
     def divide(self, height: int, width: int) -> Iterator["Box"]:
         """Cover the box row by row. The last pieces are smaller."""

@@ -87,6 +87,7 @@ def covering_box(source: Grid, target: Grid, margin: int = 0) -> Box | None:
     return source.box.intersection(Box(top, left, bottom - top, right - left))
 
 
+@lru_cache(maxsize=4096)
 def aligned_box(source: Grid, target: Grid) -> Box | None:
     """Where `target` lies among the pixels of `source`, if their pixels coincide."""
     if not same_crs(source.crs, target.crs):

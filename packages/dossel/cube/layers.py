@@ -39,7 +39,7 @@ class LayerDate:
         layers, valid = np.array([layer for layer, _ in found]), np.array([v for _, v in found])
         if valid.sum(axis=0).max() < 2 or not self.smooth:
             return np.take_along_axis(layers, valid.argmax(axis=0)[None], 0)[0], valid.any(axis=0)
-        from dossel.cube.scenes.median import masked_median
+        from dossel.cube.scenes.kernels import masked_median
 
         median, count = masked_median(np.where(valid, layers, np.inf))
         median[count == 0] = 0

@@ -106,7 +106,9 @@ def _joined(patches: Patches, share_edges: bool = True) -> Patches:
     order = np.argsort(groups, kind="stable")
     starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
     if not share_edges:
-        return Patches(shapely.multipolygons(shapes[order], groups[order]), values[order[starts]])
+        return Patches(
+            shapely.multipolygons(shapes[order], indices=groups[order]), values[order[starts]]
+        )
     parts = np.split(shapes[order], starts[1:])
     united = [shapely.union_all(part) if len(part) > 1 else part[0] for part in parts]
     return Patches(np.array(united, object), values[order[starts]])

@@ -29,7 +29,9 @@ from dossel.fingerprints import file_fingerprint
 MAX_SIDE = 1_000_000
 
 # Dossel words this fault itself. Hiding a warning just for a while is not safe across threads.
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio.warp|dossel")
+warnings.filterwarnings(
+    "ignore", category=NotGeoreferencedWarning, module="rasterio.(warp|features)|dossel"
+)
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,8 @@ class Patch:
             return layer
         moved = np.full((*layer.shape[:-2], *self.target.box.shape), fill, layer.dtype)
         if wanted is not None:
-            moved[..., *self.grid.box.within(wanted).slices] = layer
+            if shared := wanted.intersection(self.grid.box):
+                moved[..., *shared.within(wanted).slices] = layer[..., *shared.slices]
             return moved
         # Left to itself, GDAL takes a rotation for a change of scale, and blurs.
         scale = pixel_metres(self.grid) / pixel_metres(self.target)
@@ -188,16 +191,20 @@ class Patch:
         return aligned_box(self.grid, self.target) is not None
 
 
+def source_box(raster: Raster, target: Grid) -> Box | None:
+    """The file's pixels that `target` needs. Interpolation reaches a little beyond its edge."""
+    if wanted := aligned_box(raster.grid, target):
+        return wanted.intersection(raster.grid.box)
+    margin = 2 + math.ceil(pixel_metres(target) / raster.pixel_metres)
+    return covering_box(raster.grid, target, margin)
+
+
 def read_patch(raster: Raster, target: Grid, *, thinned: bool = False) -> Patch | None:
     """Read what lies under `target`, or nothing where the file lies elsewhere.
 
     `thinned` skips pixels that are finer than the target's, and uses overviews where there are any.
     """
-    if wanted := aligned_box(raster.grid, target):
-        box = wanted.intersection(raster.grid.box)
-    else:
-        box = covering_box(raster.grid, target, margin=_margin(raster, target))
-    if box is None:
+    if (box := source_box(raster, target)) is None:
         return None
     step = max(1, int(pixel_metres(target) / raster.pixel_metres + 0.01)) if thinned else 1
     height, width = math.ceil(box.height / step), math.ceil(box.width / step)
@@ -212,14 +219,7 @@ def read_patch(raster: Raster, target: Grid, *, thinned: bool = False) -> Patch 
             values, file.read_masks(1, out_shape=grid.box.shape, **where) == 0, grid, target
         )
 
-    # The grid is known, and looking up the CRS again would take longer than decoding a tile.
-    known = {"GEOREF_SOURCES": "NONE"} if raster.path.alone else {}
-    return raster.path.read(read, **known)
-
-
-def _margin(raster: Raster, target: Grid) -> int:
-    """As far as interpolation reaches, so that pieces join without a seam."""
-    return 2 + math.ceil(pixel_metres(target) / raster.pixel_metres)
+    return raster.path.read(read)
 
 
 def as_window(box: Box) -> Window:

@@ -32,6 +32,13 @@ _EMBEDDED = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+# Ray's processes get a home of their own, and must still find these in the user's.
+_AT_HOME = {
+    "PYTHONUSERBASE": "~/.local",
+    "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
+    "CPL_AWS_CREDENTIALS_FILE": "~/.aws/credentials",
+    "AWS_CONFIG_FILE": "~/.aws/config",
+}
 
 
 @dataclass(frozen=True)
@@ -97,9 +104,10 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Cluster]:
         AuthenticationTokenLoader.instance().reset_cache()
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         stack.callback(ray.shutdown)
-        # Packages installed with `pip --user` must still be found from the private home.
-        user_base = os.environ.get("PYTHONUSERBASE", os.path.expanduser("~/.local"))
-        with _environment({"HOME": folder, "PYTHONUSERBASE": user_base}), _own_signal_handler():
+        at_home = {
+            name: os.environ.get(name, os.path.expanduser(path)) for name, path in _AT_HOME.items()
+        }
+        with _environment({"HOME": folder, **at_home}), _own_signal_handler():
             ray.init(
                 address="local",
                 num_cpus=cpus,

@@ -1,5 +1,6 @@
 """Finds scenes in a STAC catalogue. Only metadata is fetched here."""
 
+import json
 import math
 import re
 import warnings
@@ -15,7 +16,6 @@ from odc.stac import ParsedItem, parse_item
 from pystac_client import Client, ConformanceClasses
 from pystac_client.exceptions import APIError
 from pystac_client.stac_api_io import StacApiIO
-from pystac_client.warnings import PystacClientWarning
 from shapely.geometry.base import BaseGeometry
 
 from dossel.config.imagery import Catalogue
@@ -71,8 +71,8 @@ class Search:
         """`ground` is in longitude and latitude."""
         # Days are by the sun at the scene, and the catalogue's are by Greenwich.
         wider = Period(days.first - timedelta(1), days.last + timedelta(1))
-        try:
-            with warnings.catch_warnings(action="ignore", category=PystacClientWarning):
+        try:  # pystac warns of what it cannot bring up to date in old items, which plays no part
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
                 items = list(islice(self._items(ground, wider), MAX_ITEMS + 1))
         except (
             APIError,
@@ -130,7 +130,9 @@ class Search:
         platform = platform or sensor.platform_of(item.id)
         names = sensor.file_names(platform)
         keys = {b: _asset_key(item, b, names[b]) for b in [*self._bands, QA] if b in names}
-        files = {band: self._address(item, key) for band, key in keys.items()}
+        # Versions of the storage extension keep this flag in different places.
+        pays = 'requester_pays": true' in json.dumps(item.to_dict(transform_hrefs=False))
+        files = {band: self._address(item, key, pays) for band, key in keys.items()}
         grids = _grids(item, keys, files)
         cloud = facts.get("eo:cloud_cover")
         return Scene(
@@ -156,10 +158,9 @@ class Search:
             collection=item.collection_id or "",
         )
 
-    def _address(self, item: pystac.Item, key: str) -> Address:
+    def _address(self, item: pystac.Item, key: str, pays: bool) -> Address:
         asset = item.assets[key]
         href = asset.get_absolute_href() or asset.href
-        pays = (item.properties | asset.extra_fields).get("storage:requester_pays", False)
         address = Address(
             href,
             alone=True,

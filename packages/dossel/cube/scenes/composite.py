@@ -17,6 +17,7 @@ from dossel.cube.scenes.reading import SceneReader, View
 from dossel.cube.scenes.scene import Scene
 from dossel.cube.scenes.screening import Screened, screen
 from dossel.cube.scenes.sensors import CLEAR, FILL, SensorFacts
+from dossel.cube.scenes.tiles import Leftovers
 from dossel.cube.store.layout import CHUNK, Band
 from dossel.errors import InputError
 
@@ -89,7 +90,9 @@ class SceneDate:
             "refused": {result.reader.scene.name: result.refusal for result in self.refused},
         }
 
-    def read(self, target: Grid, bands: Sequence[Band], inside: NDArray[np.bool_]) -> Pixels:
+    def read(
+        self, target: Grid, bands: Sequence[Band], inside: NDArray[np.bool_], kept: Leftovers
+    ) -> Pixels:
         shape = target.box.shape
         layers = [np.full(shape, band.blank, band.dtype) for band in bands]
         clear, observed = np.zeros((2, *shape), np.uint16)
@@ -101,7 +104,9 @@ class SceneDate:
                 empty = inside[box.slices] & (clear[box.slices] == 0)
                 if not empty.any():
                     break
-                taken, seen = self._choose(tier, target.part(box), empty)
+                taken, seen = self._choose(
+                    tier, target.part(box), empty, Leftovers() if deep else kept
+                )
                 observed[box.slices] += seen
                 if taken:
                     _take_medians(taken, bands, [layer[box.slices] for layer in layers], clear, box)
@@ -111,7 +116,7 @@ class SceneDate:
         return Pixels(layers, valid, {"clear": clear, "observed": observed}, sorted(used))
 
     def _choose(
-        self, tier: Sequence[Pass], target: Grid, empty: NDArray[np.bool_]
+        self, tier: Sequence[Pass], target: Grid, empty: NDArray[np.bool_], kept: Leftovers
     ) -> tuple[list[list[tuple[View, NDArray[np.bool_]]]], NDArray[np.uint16]]:
         """Give each pixel the clearest passes that cover it. Return each scene's clear pixels."""
         taken, seen = [], np.zeros(target.box.shape, np.uint16)
@@ -119,7 +124,7 @@ class SceneDate:
             wanting = empty & (seen < self.settings.clearest) if self.settings.clearest else empty
             if not wanting.any():
                 break
-            views = [view for result in parts if (view := result.reader.view(target))]
+            views = [view for result in parts if (view := result.reader.view(target, kept))]
             if views:
                 seen += wanting & np.logical_or.reduce([view.states != FILL for view in views])
             masks = [(view, wanting & (view.states == CLEAR)) for view in views]
@@ -141,14 +146,18 @@ def _take_medians(
     box: Box,
 ) -> None:
     """Fill the pixels that have no clear observation yet, a band at a time."""
-    from dossel.cube.scenes.median import lay_over, masked_median, missing_value  # numba is slow
+    from dossel.cube.scenes.kernels import lay, masked_median, missing_value  # numba is slow
 
     stack = np.empty((len(taken), *box.shape), bands[0].dtype)
-    for band, layer in zip(bands, layers, strict=True):
+    fill = taken[0][0][0].reader.sensor.fill
+    for name, layer in zip((band.name.lower() for band in bands), layers, strict=True):
         for observation, parts in zip(stack, taken, strict=True):
-            observation.fill(missing_value(stack.dtype))
-            for view, mask in parts:
-                lay_over(observation, view.stored(band.name.lower()), mask, view.reader.sensor.fill)
+            (first, mask), *others = parts
+            lay(observation, first.stored(name, mask), mask, fill)
+            for view, mask in others:
+                gaps = mask & (observation == missing_value(stack.dtype))
+                values = view.stored(name, gaps)
+                np.copyto(observation, values, where=gaps & view.reader.measured(values))
         median, count = masked_median(stack)
         np.copyto(layer, median, where=count > 0)
         np.maximum(clear[box.slices], count, out=clear[box.slices])

@@ -17,6 +17,7 @@ from dossel.cube.ground import LON_LAT, outline
 from dossel.cube.rasters import inspect_raster
 from dossel.cube.scenes.scene import Scene, offset_by_name, sentinel_offset, solar_day
 from dossel.cube.scenes.sensors import QA, SensorFacts
+from dossel.cube.scenes.tiles import TiledFile
 from dossel.errors import InputError
 from dossel.fingerprints import file_stamp
 
@@ -35,6 +36,13 @@ class _File:
     size: int
     on_disk: Path
     read: Callable[[], bytes]
+    offset: int | None = 0
+    """Where it starts on disk, unless it is in a .zip."""
+
+    def tiled(self) -> TiledFile | None:
+        if self.offset is None or self.place.suffix.lower() == ".jp2":
+            return None
+        return TiledFile.open(str(self.place), self.on_disk, self.offset)
 
 
 @dataclass
@@ -124,6 +132,7 @@ class Downloads:
             offset=_sentinel_offset(name, text) if sensor.offset_probe else sensor.offset,
             files=addresses,
             rasters=rasters,
+            tiled={band: tiled for band, file in chosen.items() if (tiled := file.tiled())},
             grid=grid,
             version={band: file_stamp(file.on_disk) for band, file in chosen.items()},
             sizes={band: file.size for band, file in chosen.items()},
@@ -161,13 +170,14 @@ def _files_under(path: Path) -> Iterator[_File]:
 def _members(archive: Path) -> list[_File]:
     """GDAL reads them where they are."""
     kind = archive.suffix.lower()[1:]
+    places: dict[str, tuple[int, int | None]]
     try:
         if kind == "zip":
             with zipfile.ZipFile(archive) as zipped:
-                sizes = {member.filename: member.file_size for member in zipped.infolist()}
+                places = {one.filename: (one.file_size, None) for one in zipped.infolist()}
         else:
             with tarfile.open(archive, "r:") as tarred:
-                sizes = {member.name: member.size for member in tarred if member.isfile()}
+                places = {one.name: (one.size, one.offset_data) for one in tarred if one.isfile()}
     except (OSError, tarfile.TarError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{archive} is truncated or damaged ({error}). Download it again."
@@ -179,8 +189,9 @@ def _members(archive: Path) -> list[_File]:
             size,
             archive,
             partial(_read_member, archive, name),
+            offset,
         )
-        for name, size in sizes.items()
+        for name, (size, offset) in places.items()
     ]
 
 

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from rasterio.enums import Resampling
 
 from dossel.cube.grid import Grid
-from dossel.cube.rasters import Patch, Raster, inspect_raster, read_patch
+from dossel.cube.ground import aligned_box
+from dossel.cube.rasters import Patch, Raster, inspect_raster, read_patch, source_box
 from dossel.cube.scenes.scene import Scene
 from dossel.cube.scenes.sensors import CLEAR, FILL, MASKED, QA, SensorFacts, qa_states
+from dossel.cube.scenes.tiles import Leftovers
 from dossel.errors import InputError
 
 
@@ -40,17 +42,36 @@ class SceneReader:
                 )
         return cls(scene, sensor, rasters, bright, smooth)
 
-    def view(self, target: Grid, *, thinned: bool = False) -> "View | None":
+    def patch(
+        self,
+        band: str,
+        target: Grid,
+        kept: Leftovers | None,
+        wanted: NDArray[np.bool_] | None = None,
+    ) -> Patch | None:
+        """Without `kept`, it is a quick look: pixels finer than the target's are skipped."""
+        raster, tiled = self.rasters[band], self.scene.tiled.get(band)
+        if tiled is None or kept is None:
+            return read_patch(raster, target, thinned=kept is None)
+        if (box := source_box(raster, target)) is None:
+            return None
+        if band != QA and (aligned := aligned_box(raster.grid, target)):
+            values = tiled.read(aligned, raster.grid.box, self.sensor.fill, wanted, kept)
+            return Patch(values[None], None, target, target)
+        values = tiled.read(box, raster.grid.box, 0, None, kept)
+        return Patch(values[None], None, raster.grid.part(box), target)
+
+    def view(self, target: Grid, kept: Leftovers | None = None) -> "View | None":
         """None where the scene lies elsewhere."""
         band = QA if self.sensor.qa else next(iter(self.rasters))
-        if (patch := read_patch(self.rasters[band], target, thinned=thinned)) is None:
+        if (patch := self.patch(band, target, kept)) is None:
             return None
         if self.sensor.qa:
             states = qa_states(patch.values[0], self.sensor.qa)
         else:
             states = np.where(self.measured(patch.values[0]), CLEAR, FILL).astype(np.uint8)
         own = None if patch.aligned else replace(patch, values=states[None])
-        view = View(self, target, patch.onto_target(states, FILL), own, thinned)
+        view = View(self, target, patch.onto_target(states, FILL), own, kept)
         if self.bright and (view.states == CLEAR).any():
             view.states[(view.states == CLEAR) & (view.reflectance("blue") > self.bright)] = MASKED
         return view
@@ -69,17 +90,17 @@ class View:
     states: NDArray[np.uint8]
     own_states: Patch | None
     """The same on the quality band's own grid, where that is not the target's."""
-    thinned: bool
+    kept: Leftovers | None
 
-    def stored(self, band: str) -> NDArray[Any]:
+    def stored(self, band: str, wanted: NDArray[np.bool_] | None = None) -> NDArray[Any]:
         """In the sensor's type, scale and offset. Where nothing was measured, its fill."""
         reader, sensor = self.reader, self.reader.sensor
         fill = sensor.fill
-        patch = read_patch(reader.rasters[band], self.target, thinned=self.thinned)
+        patch = reader.patch(band, self.target, self.kept, wanted)
         if patch is None:
             return np.full(self.target.box.shape, fill, sensor.dtype)
         values = patch.values[0]
-        if patch.aligned or self.thinned or not reader.smooth:
+        if patch.aligned or self.kept is None or not reader.smooth:
             values = patch.onto_target(values, fill)
         else:
             values = self._interpolated(patch, fill)

@@ -8,6 +8,7 @@ from datetime import date, datetime, timedelta
 from dossel.cube.addresses import Address
 from dossel.cube.grid import Grid
 from dossel.cube.rasters import Raster
+from dossel.cube.scenes.tiles import TiledFile
 
 _FIRST_BASELINE_WITH_OFFSET = 4.0
 
@@ -34,6 +35,8 @@ class Scene:
     collection: str = ""
     rasters: dict[str, Raster] = field(default_factory=dict, repr=False)
     """The files' headers, where they have been read already."""
+    tiled: dict[str, TiledFile] = field(default_factory=dict, repr=False)
+    """Those that can be decoded directly."""
 
     @property
     def requester_pays(self) -> bool:

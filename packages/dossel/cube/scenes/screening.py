@@ -37,7 +37,7 @@ def screen(reader: SceneReader, site: Grid, settings: Composite, check_offset: b
         return Screened(reader)
     box = covering_box(site, scene.grid)
     step = math.ceil(max(box.shape) / _LONGEST_SIDE) if box else 1
-    view = box and reader.view(site.part(box).coarsened(step), thinned=True)
+    view = box and reader.view(site.part(box).coarsened(step))
     if not view or not (seen := np.count_nonzero(view.states != FILL)):
         return Screened(reader, 0)  # a sliver may yet show at full resolution
     masked, refusal = seen - np.count_nonzero(view.states == CLEAR), None

@@ -1,4 +1,4 @@
-"""The masked median, compiled by numba. It works on stored values, without turning them to floats.
+"""The masked median and other loops that numba compiles. They work on values as they are stored.
 
 A missing value is the type's highest, so that it sorts last.
 """
@@ -17,12 +17,10 @@ def missing_value(dtype: np.dtype[Any]) -> Any:
     return dtype.type(np.inf if dtype.kind == "f" else np.iinfo(dtype).max)
 
 
-def lay_over(
-    layer: NDArray[Any], values: NDArray[Any], wanted: NDArray[np.bool_], fill: Any
-) -> None:
-    """Fill the gaps of `layer` with the wanted values that are neither `fill` nor NaN."""
-    kind = layer.dtype.type
-    _lay_over(layer.ravel(), values.ravel(), wanted.ravel(), kind(fill), missing_value(layer.dtype))
+def lay(layer: NDArray[Any], values: NDArray[Any], wanted: NDArray[np.bool_], fill: Any) -> None:
+    """Copy the wanted values that are neither `fill` nor NaN, and mark the others as missing."""
+    chosen, missing = wanted.ravel().view(np.uint8), missing_value(layer.dtype)
+    _lay(layer.ravel(), values.ravel(), chosen, layer.dtype.type(fill), missing)
 
 
 def masked_median(stack: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.uint16]]:
@@ -52,18 +50,17 @@ def _network(size: int) -> NDArray[np.int64]:
 
 
 @numba.njit(nogil=True, cache=True)
-def _lay_over(layer: Any, values: Any, wanted: Any, fill: Any, missing: Any) -> None:
+def _lay(layer: Any, values: Any, wanted: Any, fill: Any, missing: Any) -> None:
     for i in range(len(layer)):
-        value, old = values[i], layer[i]
-        layer[i] = (
-            value if wanted[i] & (old == missing) & (value != fill) & (value < missing) else old
-        )
+        value = values[i]
+        layer[i] = value if (wanted[i] != 0) & (value != fill) & (value < missing) else missing
 
 
 @numba.njit(nogil=True, cache=True)
 def _median(stack: Any, pairs: Any, missing: Any, whole: bool, median: Any, count: Any) -> None:
     scenes, pixels = stack.shape
     rows = np.empty((scenes, _RUN), stack.dtype)
+    lower, upper = np.empty(_RUN, stack.dtype), np.empty(_RUN, stack.dtype)
     for start in range(0, pixels, _RUN):
         size = min(_RUN, pixels - start)
         counts, medians = count[start : start + size], median[start : start + size]
@@ -79,6 +76,31 @@ def _median(stack: Any, pairs: Any, missing: Any, whole: bool, median: Any, coun
                 first, second = low[i], high[i]
                 low[i], high[i] = min(first, second), max(first, second)
         for i in range(size):
-            found = max(int(counts[i]), 1)
-            middle = (np.float64(rows[(found - 1) >> 1, i]) + np.float64(rows[found >> 1, i])) / 2
+            lower[i], upper[i] = rows[(max(counts[i], 1) - 1) >> 1, i], rows[counts[i] >> 1, i]
+        for i in range(size):
+            middle = (np.float64(lower[i]) + np.float64(upper[i])) * 0.5
             medians[i] = np.rint(middle) if whole else middle
+
+
+@numba.njit(nogil=True, cache=True)
+def copy_tile(
+    tile: Any,
+    row: int,
+    column: int,
+    out: Any,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    differenced: bool,
+) -> None:
+    """Copy part of a TIFF tile, whose rows may hold each pixel's step from the one before."""
+    for i in range(height):
+        source, target = tile[row + i, column : column + width], out[top + i, left : left + width]
+        if not differenced:
+            target[:] = source
+            continue
+        running = tile[row + i, :column].sum()
+        for j in range(width):
+            running += source[j]
+            target[j] = running
