@@ -50,21 +50,21 @@ def read_raster(path):
         return file.read().squeeze()
 
 
-def write_polygons(path, shapes, crs=UTM, column="name", **options):
-    names = np.array([name for name, _ in shapes], object)
-    geometry = shapely.to_wkb([shape for _, shape in shapes])
-    pyogrio.raw.write(
-        path, geometry, [names], [column], geometry_type="Unknown", crs=crs, **options
-    )
+def write_polygons(path, shapes, crs=UTM, column="name", layer=None):
+    """From pairs of a name and a shape."""
+    names, shapes = zip(*shapes, strict=True)
+    write_features(path, shapes, crs, layer, **{column: names})
 
 
-def write_features(path, shapes, crs=UTM, **columns):
+def write_features(path, shapes, crs=UTM, layer=None, **columns):
     values = [
         np.array(column, object if isinstance(column[0], str) else None)
         for column in columns.values()
     ]
     geometry = shapely.to_wkb(shapes)
-    pyogrio.raw.write(path, geometry, values, list(columns), geometry_type="Unknown", crs=crs)
+    pyogrio.raw.write(
+        path, geometry, values, list(columns), geometry_type="Unknown", crs=crs, layer=layer
+    )
 
 
 def pixel_box(top, left, height, width, crs=UTM):

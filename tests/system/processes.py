@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 import psutil
 
@@ -61,6 +62,11 @@ def wait_for(condition, seconds=60, every=0.2):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def free_ports(count):
+    """Below the range that outgoing connections take theirs from."""
+    return list(islice((port for port in range(21_000, 30_000) if not listens(port)), count))
 
 
 def listens(port):

@@ -9,9 +9,10 @@ import boto3
 import pytest
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tests.system.processes import free_port, wait_for
+from tests.system.processes import free_ports, wait_for
 
 SECRET = "secret-of-the-test"
+_PARTS = "master", "volume", "filer", "s3"
 
 
 @contextmanager
@@ -22,11 +23,8 @@ def seaweedfs(folder, bucket):
     keys = {"accessKey": "tester", "secretKey": SECRET}
     user = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
-    ports = {
-        f"{part}.port{kind}": free_port()
-        for part in ("master", "volume", "filer", "s3")
-        for kind in ("", ".grpc")
-    }
+    names = [f"{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
     options = {
         "dir": folder,
         "ip": "127.0.0.1",
@@ -50,6 +48,7 @@ def seaweedfs(folder, bucket):
     client = boto3.client("s3", "us-east-1", endpoint_url=endpoint, **access)
 
     def ready():
+        assert server.poll() is None, (folder / "log").read_text()[-2000:]
         try:
             if not client.list_buckets()["Buckets"]:
                 client.create_bucket(Bucket=bucket)
@@ -57,7 +56,10 @@ def seaweedfs(folder, bucket):
         except (BotoCoreError, ClientError):
             return False
 
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server:
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, cwd=folder, stderr=log) as server,
+    ):
         try:
             wait_for(ready)
             environment = {name.upper(): value for name, value in access.items()}

@@ -67,7 +67,7 @@ def outline(grid: Grid, crs: str | None = None) -> BaseGeometry:
 
 def grid_name(grid: Grid) -> str:
     size = f"{grid.height} rows x {grid.width} columns"
-    return f"{size} of {pixel_metres(grid):.3g} m, {crs_name(grid.crs)}"
+    return f"{size} of {float(f'{pixel_metres(grid):.3g}'):,g} m, {crs_name(grid.crs)}"
 
 
 def place_name(grid: Grid) -> str:

@@ -111,7 +111,7 @@ class SourceFinder:
         self._indices = [index for index in data.indices if self._wanted(index)]
         behind = {band for index in self._indices for band in INDICES[index]}
         if any(label.dnbr for site in data.sites for label in site.labels or ()):
-            behind |= set(INDICES["nbr"])
+            behind |= {*INDICES["nbr"], "green"}
         bands = [band for band in data.bands if self._wanted(band) or band.lower() in behind]
         self._bands = bands or data.bands[:1]  # something must give the grid
         self._archive = Archive(data, self._bands, folder) if data.sensor else None

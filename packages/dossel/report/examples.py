@@ -39,7 +39,7 @@ def event_picture(largest: pd.DataFrame, hectares: pd.DataFrame) -> Picture:
             heights = hectares[driver].to_numpy()
             years.bar(hectares.index, heights, bottom=below, color=f"#{bytes(colour).hex()}")
             below += heights
-        years.legend(years.containers, list(hectares.columns), frameon=False)
+        years.legend(years.containers, list(hectares.columns), frameon=False, loc="upper left")
         years.set(title="Hectares in all events, by year")
         years.xaxis.set_major_locator(MaxNLocator(integer=True))
         return encoded(figure, "jpeg")

@@ -47,7 +47,7 @@ def _of(site: SiteSources, time: int) -> list[Input]:
     files = [file for layer in site.dates[time].layers for file in layer.files]
     inputs = []
     if isinstance(imagery, SceneDate):
-        for scene in imagery.scenes:
+        for scene in sorted(imagery.scenes, key=lambda scene: scene.day):
             size = _share(sum(scene.sizes.values()), scene.grid, site.grid)
             facts = scene.name, str(scene.day), scene.cloud, size, scene.requester_pays
             inputs.append(Input(site.name, date, *facts))

@@ -80,6 +80,9 @@ def _read(cube: Cube, box: Box) -> tuple[_Reflectance, NDArray[np.bool_]]:
         for band in cube.select(INDICES["nbr"])
     ]
     before, after = (cube.read_date(box, "valid", time) for time in ends)
+    for green in (band for band in cube.bands if band.name.lower() == "green"):
+        # Unlike darkness, this finds water in raw digital numbers too. Smoke would fool it later.
+        before &= green.physical(cube.read_date(box, green.name, ends[0])) <= values[0][0]
     return np.array(values), before & after
 
 
