@@ -7,16 +7,16 @@ import sys
 import time
 import warnings
 from datetime import UTC, datetime
-from itertools import product
 
 import bottleneck
 import dask
-import numbagg
 import numpy as np
 import odc.stac
 import pystac
 import rasterio
+import tifffile
 import xarray as xr
+from isal import isal_zlib
 from odc.geo.geobox import GeoBox
 from pystac.extensions.projection import ProjectionExtension
 
@@ -30,7 +30,6 @@ _QA_MASK = 0b11111
 _MEDIANS = {
     "xarray": lambda bands: bands.median("time"),
     "bottleneck": lambda bands: _reduced(bands, bottleneck.nanmedian),
-    "numbagg": lambda bands: _reduced(bands, numbagg.nanmedian),
 }
 _SCALE_SIDES = 1296, 4096
 
@@ -73,13 +72,15 @@ def _peer(items, grid, out, chunk, median):
 
 
 def _decode(folder):
-    """The limit: GDAL decodes each file once, and nothing is done with the pixels."""
+    """The limit: each tile is inflated once, and nothing is done with the pixels."""
 
-    def read(path):
-        with rasterio.open(path) as file:
-            file.read()
+    def inflate(path):
+        with tifffile.TiffFile(path) as file:
+            page = file.pages.first
+            for tile, _ in file.filehandle.read_segments(page.dataoffsets, page.databytecounts):
+                isal_zlib.decompress(tile, bufsize=2 * page.tilelength * page.tilewidth)
 
-    list(Threads()(read, sorted(folder.glob("*/*.TIF"))))
+    list(Threads()(inflate, sorted(folder.glob("*/*.TIF"))))
 
 
 def _seconds(work, *arguments):
@@ -119,13 +120,13 @@ def measure(folder, options):
     warnings.simplefilter("ignore")
     place, small = folder / str(options.side), folder / "warm-up"
     pipeline, out, theirs = _write(place, options.side), folder / "out", folder / "peer.zarr"
-    # Both sides compile their kernels before the clock starts.
+    # Both sides import and compile before the clock starts.
     _own(_write(small, 256), out)
-    _peer(_items(small / "downloads"), load_cube(out / "cubes/a.zarr").grid, theirs, 256, "numbagg")
+    _peer(_items(small / "downloads"), load_cube(out / "cubes/a.zarr").grid, theirs, 256, "xarray")
     _own(pipeline, out)
     grid, items = load_cube(out / "cubes/a.zarr").grid, _items(place / "downloads")
 
-    tried = [*product([1024, 2048], ["bottleneck"]), *product([1024], ["xarray", "numbagg"])]
+    tried = [(1024, "xarray"), (1024, "bottleneck"), (2048, "bottleneck")]
     probes = {setting: _seconds(_peer, items, grid, theirs, *setting) for setting in tried}
     best = min(probes, key=probes.get)
     runs = {"own": [], "peer": [], "limit": []}
@@ -144,6 +145,7 @@ def measure(folder, options):
     return {
         "composite": {
             "ratio": round(medians["peer"] / medians["own"], 2),
+            "ratio_to_xarrays_median": round(probes[1024, "xarray"] / medians["own"], 2),
             "share_of_limit": round(medians["limit"] / medians["own"], 2),
             "seconds": runs["own"],
             "peer_seconds": runs["peer"],
