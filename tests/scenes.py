@@ -78,6 +78,24 @@ def pixel_box(top, left, height, width, crs=UTM):
     return shapely.transform(dense, project, interleaved=False)
 
 
+def write_change_sites(folder, splits, shape=(128, 128)):
+    """Two dates of blue, nir and swir2, between which a third burns."""
+    sites = []
+    for seed, (name, split) in enumerate(splits.items()):
+        rng, labels = np.random.default_rng(seed), landscape(shape, seed)[1]
+        for day, burnt in ("2019-08-01", np.zeros(shape, int)), ("2020-08-01", labels - 1):
+            image = np.moveaxis(SPECTRA[[0, 2]][burnt], -1, 0) + rng.normal(0, 60, (3, *shape))
+            write_raster(
+                folder / f"{name}/{day}.tif", image.astype(np.uint16), utm(WEST + 70_000 * seed)
+            )
+        write_raster(folder / f"{name}/labels.tif", labels, utm(WEST + 70_000 * seed))
+        images = {day: f"{name}/{day}.tif" for day in ("2019-08-01", "2020-08-01")}
+        sites.append(
+            {"name": name, "split": split, "images": images, "labels": f"{name}/labels.tif"}
+        )
+    return sites
+
+
 def landscape(shape=(160, 160), seed=0, shares=(0.7, 0.3)):
     """Imagery, and labels counted from 1."""
     rng = np.random.default_rng(seed)

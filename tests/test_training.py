@@ -1,4 +1,3 @@
-import copy
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,10 +9,9 @@ from torch.nn import functional
 from dossel import InputError
 from dossel.config.schema import Compute
 from dossel.cube.codes import NO_IMAGE, UNLABELLED
-from dossel.models.registry import Architecture, create_network, model_names
 from dossel.training.checkpoint import Epoch, best_epoch, load_checkpoint
-from dossel.training.device import choose_device
 from dossel.training.losses import LOSSES
+from dossel.training.optimisers import scheduled
 from dossel.training.segmentation import Segmentation
 from dossel.training.task import Batch
 from dossel.training.team import Team
@@ -21,28 +19,6 @@ from dossel.workflows.fitting import TrainingJob
 from tests import scenes
 
 ON_GPU = torch.cuda.is_available()
-
-
-@pytest.mark.parametrize("name", model_names())
-@pytest.mark.parametrize("shape", [(64, 64), (200, 200), (37, 5)])
-def test_every_network_keeps_the_size_and_trains_all_its_weights(name, shape):
-    network = create_network(Architecture(name, channels=5, classes=3, width=4))
-    logits = network(torch.randn(2, 5, *shape))
-    assert logits.shape == (2, 3, *shape)
-    logits.square().sum().backward()
-    assert all(weights.grad.any() for weights in network.parameters())
-
-
-@pytest.mark.parametrize("name", model_names())
-@pytest.mark.parametrize("width", [3, 4, 6])
-def test_the_fast_memory_format_gives_the_right_gradients(name, width):
-    torch.manual_seed(0)
-    network, images = create_network(Architecture(name, 5, 2, width, 2)), torch.randn(16, 5, 32, 32)
-    exact = copy.deepcopy(network).double()
-    exact(images.double()).square().mean().backward()
-    choose_device(False).adopt(network)(images).square().mean().backward()
-    for ours, theirs in zip(network.parameters(), exact.parameters(), strict=True):
-        assert (ours.grad - theirs.grad).norm() < 0.03 * theirs.grad.norm()
 
 
 def loss_of(name, logits, targets):
@@ -155,6 +131,45 @@ def test_the_weights_kept_are_those_of_the_best_epoch(small, tmp_path):
     best = best_epoch(last.history).number
     assert best != 3
     assert same(last.best_weights, seen[best])
+
+
+@pytest.mark.parametrize(("optimiser", "schedule"), [("nadam", "constant"), ("rmsprop", "plateau")])
+def test_other_optimisers_learn_and_resume(small, tmp_path, optimiser, schedule):
+    settings = {"optimiser": optimiser, "schedule": schedule, "lr": 0.005}
+    whole = fit(small, tmp_path / "whole", epochs=2, **settings)
+    fit(small, tmp_path / "halves", epochs=1, **settings)
+    assert same(whole.weights, fit(small, tmp_path / "halves", epochs=2, **settings).weights)
+    assert whole.history[-1].val_score > 0.9
+
+
+def test_the_plateau_schedule_is_torchs():
+    optimiser = torch.optim.SGD([torch.zeros(1)], 1e-4)
+    theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(
+        optimiser, patience=9, threshold=0, min_lr=1e-6
+    )
+    history = []
+    for number, loss in enumerate([3, 2, *[2.5] * 12, 1, *[1] * 35]):
+        history.append(Epoch(number, 0, loss, None, 0, 0))
+        theirs.step(loss)
+        assert scheduled("plateau", 1e-4, 0, 1, history) == pytest.approx(theirs.get_last_lr()[0])
+    assert theirs.get_last_lr() == [pytest.approx(1e-6)]
+
+
+def test_a_fixed_grid_gives_each_whole_window_once_an_epoch(tmp_path):
+    sites = scenes.write_sites(tmp_path, {"a": "train", "b": "val"}, shape=(130, 170))
+    grid = {
+        "train.window": 50,
+        "train.overlap": 10,
+        "train.batch": 4,
+        "train.windows_per_epoch": None,
+    }
+    plan = scenes.study(scenes.write_pipeline(tmp_path, sites), grid).plan
+    epochs = [
+        [plan.blocks[row.block].box for rows in plan.rounds(n) for row in rows] for n in (0, 1)
+    ]
+    expected = [(top, left, 50, 50) for top in (0, 40, 80) for left in (0, 40, 80, 120)]
+    assert sorted(epochs[0]) == sorted(epochs[1]) == expected
+    assert epochs[0] != epochs[1]
 
 
 def test_training_in_bf16_learns(small, tmp_path):

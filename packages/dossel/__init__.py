@@ -15,11 +15,15 @@ if TYPE_CHECKING:
     from dossel.config.loading import load_pipeline
     from dossel.config.schema import Pipeline
     from dossel.cube.dataset import open_cube
+    from dossel.workflows.area import draw_sample, estimate_area
     from dossel.workflows.chips import cut_chips
+    from dossel.workflows.clearings import find_clearings
+    from dossel.workflows.compare import compare
     from dossel.workflows.cubes import build_cubes
     from dossel.workflows.demo import demo
     from dossel.workflows.events import find_events
     from dossel.workflows.inventory import list_inputs
+    from dossel.workflows.modelling import fetch
     from dossel.workflows.predict import predict
     from dossel.workflows.results import Results
     from dossel.workflows.run import run
@@ -30,8 +34,13 @@ __all__ = [
     "Pipeline",
     "Results",
     "build_cubes",
+    "compare",
     "cut_chips",
     "demo",
+    "draw_sample",
+    "estimate_area",
+    "fetch",
+    "find_clearings",
     "find_events",
     "list_inputs",
     "load_pipeline",
@@ -45,8 +54,13 @@ _HOMES = {
     "Pipeline": "config.schema",
     "Results": "workflows.results",
     "build_cubes": "workflows.cubes",
+    "compare": "workflows.compare",
     "cut_chips": "workflows.chips",
     "demo": "workflows.demo",
+    "draw_sample": "workflows.area",
+    "estimate_area": "workflows.area",
+    "fetch": "workflows.modelling",
+    "find_clearings": "workflows.clearings",
     "find_events": "workflows.events",
     "list_inputs": "workflows.inventory",
     "load_pipeline": "config.loading",

@@ -14,10 +14,16 @@ def _setting(text: str) -> tuple[str, str]:
     return key.strip(), value
 
 
+def _share(text: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise ArgumentTypeError(f"'{text}' is not a share, such as 0.1 or 10%") from None
+
+
 def make_parser() -> ArgumentParser:
-    pipeline = ArgumentParser(add_help=False)
-    pipeline.add_argument("pipeline", type=Path, metavar="PIPELINE.yaml")
-    pipeline.add_argument(
+    settings = ArgumentParser(add_help=False)
+    settings.add_argument(
         "--set",
         type=_setting,
         action="append",
@@ -25,6 +31,8 @@ def make_parser() -> ArgumentParser:
         metavar="KEY=VALUE",
         help="replace a value of the pipeline, as in train.epochs=20; may be repeated",
     )
+    pipeline = ArgumentParser(add_help=False, parents=[settings])
+    pipeline.add_argument("pipeline", type=Path, metavar="PIPELINE.yaml")
     workers = ArgumentParser(add_help=False)
     workers.add_argument(
         "--workers",
@@ -76,4 +84,61 @@ def make_parser() -> ArgumentParser:
     jobs.add_parser(
         "chips", parents=[pipeline, out, cluster], help="cut each site's dates into clear chips"
     ).set_defaults(command=commands.chips)
+    jobs.add_parser(
+        "fetch", parents=[pipeline], help="download a pipeline's pretrained weights"
+    ).set_defaults(command=commands.fetch)
+
+    compare = jobs.add_parser(
+        "compare",
+        parents=[settings, out, cluster],
+        help="compare runs or models on the same pixels",
+    )
+    compare.add_argument("candidates", nargs="+", metavar="RUN", help="a run's or a model's folder")
+    compare.add_argument(
+        "--pipeline", type=Path, metavar="PIPELINE.yaml", help="sites for all the models to map"
+    )
+    compare.add_argument("--block", type=int, metavar="PIXELS", help="side of the resampled blocks")
+    compare.set_defaults(command=commands.compare)
+
+    maps = ArgumentParser(add_help=False)
+    maps.add_argument("maps", metavar="MAPS", help="the --out of run or predict, or one GeoTIFF")
+    area = jobs.add_parser("area", help="estimate areas with confidence intervals").add_subparsers(
+        required=True, metavar="COMMAND"
+    )
+    sample = area.add_parser("sample", parents=[maps, out], help="draw points to check")
+    sample.add_argument(
+        "--precision", type=_share, default=0.2, help="the margin to aim for (default: 20%%)"
+    )
+    sample.add_argument(
+        "--fewest", type=int, default=50, metavar="N", help="points in a stratum (default: 50)"
+    )
+    sample.add_argument("--seed", type=int, default=0)
+    sample.set_defaults(command=commands.area_sample)
+    estimate = area.add_parser("estimate", help="turn the checked points into areas")
+    estimate.add_argument(
+        "answers", metavar="ANSWERS", help="the filled-in sample.csv or sample.gpkg"
+    )
+    estimate.add_argument(
+        "--sample", metavar="DIR", help="the sample's folder (default: the answers')"
+    )
+    estimate.set_defaults(command=commands.area_estimate)
+
+    clearings = jobs.add_parser("clearings", parents=[maps], help="turn maps into polygons")
+    clearings.add_argument("--out", required=True, metavar="FILE", help="a .gpkg or .geojson file")
+    clearings.add_argument(
+        "--min-ha",
+        type=float,
+        default=0.5,
+        metavar="HA",
+        help="the smallest polygon (default: 0.5)",
+    )
+    clearings.add_argument(
+        "--known",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="clearings to leave out",
+    )
+    clearings.set_defaults(command=commands.clearings)
     return parser

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dossel
@@ -47,6 +48,50 @@ def events(options: Namespace) -> str:
 
 def chips(options: Namespace) -> str:
     return str(dossel.cut_chips(_pipeline(options), options.out, **_where(options)))
+
+
+def fetch(options: Namespace) -> str:
+    fetched = dossel.fetch(_pipeline(options))
+    return (
+        f"Ready: {', '.join(fetched)}" if fetched else "This pipeline uses no pretrained weights."
+    )
+
+
+def compare(options: Namespace) -> str:
+    if options.set and not options.pipeline:
+        raise dossel.InputError("--set changes a pipeline. Give --pipeline too, or leave it out.")
+    pipeline = options.pipeline and _pipeline(options)
+    result = dossel.compare(
+        options.candidates, options.out, pipeline=pipeline, block=options.block, **_where(options)
+    )
+    rows = {}
+    for name, model in result["models"].items():
+        f1 = model["intervals"]["f1"]
+        rows[name] = "F1 " + (
+            "undefined"
+            if f1["value"] is None
+            else "{value:.3f} ({low:.3f} to {high:.3f})".format(**f1)
+        )
+    return _table(rows | {"Report": str(Path(options.out, "comparison.html"))})
+
+
+def area_sample(options: Namespace) -> str:
+    design = {"precision": options.precision, "fewest": options.fewest, "seed": options.seed}
+    return str(dossel.draw_sample(options.maps, options.out, **design))
+
+
+def area_estimate(options: Namespace) -> str:
+    result = dossel.estimate_area(options.answers, sample=options.sample)
+    line = "{ha:,.1f} ha; 95% interval {low_ha:,.1f} to {high_ha:,.1f}; mapped {mapped_ha:,.1f}"
+    rows = {name: line.format(**found) for name, found in result["overall"]["classes"].items()}
+    folder = Path(options.sample or Path(options.answers).parent)
+    return _table(rows | {"Report": str(folder / "estimate.html")})
+
+
+def clearings(options: Namespace) -> str:
+    return str(
+        dossel.find_clearings(options.maps, options.out, min_ha=options.min_ha, known=options.known)
+    )
 
 
 def _pipeline(options: Namespace) -> "Pipeline":

@@ -163,13 +163,34 @@ class Data(Imagery):
 
 class Model(Section):
     name: Annotated[str, AnyCase] = "resunet"
-    """`resunet` or `unet`."""
+    """One of the [models](models.md)."""
     width: int = Field(16, ge=1, le=256)
     """Channels at full resolution. They double at each level."""
     depth: int = Field(4, ge=1, le=6)
     """How many times the network halves the picture."""
+    differences: bool = False
+    """Also gives the network each band's change between neighbouring dates."""
+    encoder: Annotated[Text, AnyCase] = "resnet18"
+    """The timm network under `timm_unet` and `timm_fpn`."""
+    pretrained: bool = True
+    """Whether that encoder starts from timm's pretrained weights."""
+    trees: int = Field(500, ge=1, le=10_000)
+    """Of a `forest`."""
+    pixels: int = Field(50_000, ge=100, le=10_000_000)
+    """How many training pixels a `forest` is grown on."""
+    threshold: float = Field(0.1, gt=-2, lt=2)
+    """Of the model `dnbr`."""
+    majority: int | None = Field(None, ge=1, le=15)
+    """The odd side of a majority filter over the map. By default, 3 for `forest` and `mlp`."""
     inputs: Annotated[list[FileName], OneOrMore, Field(min_length=1)] | None = None
     """The bands, layers and indices that the model reads. By default, all."""
+
+    @field_validator("majority")
+    @classmethod
+    def _has_a_centre(cls, side: int | None) -> int | None:
+        if side and side % 2 == 0:
+            raise ValueError(f"got {side}. Give an odd number, or 1 for no filter")
+        return side
 
 
 class Train(Section):
@@ -181,10 +202,16 @@ class Train(Section):
     """Windows in a step, over all workers together."""
     windows_per_epoch: int | None = Field(None, ge=1, le=100_000_000)
     """By default, enough to cover the training ground once, and at least 2 million pixels."""
+    overlap: int | None = Field(None, ge=0)
+    """Takes windows from a fixed grid with this overlap in pixels, each once an epoch."""
+    optimiser: Annotated[Literal["adamw", "nadam", "rmsprop"], AnyCase] = "adamw"
+    """`adamw`, `nadam` or `rmsprop`."""
     lr: float = Field(0.002, gt=0, allow_inf_nan=False)
-    """AdamW's peak learning rate: reached after a tenth of the run, then lowered along a cosine."""
+    """The highest learning rate."""
+    schedule: Annotated[Literal["cosine", "constant", "plateau"], AnyCase] = "cosine"
+    """`cosine` after a warm-up, `constant`, or `plateau`: a tenth after 10 epochs without gain."""
     weight_decay: float = Field(0.01, ge=0, allow_inf_nan=False)
-    """AdamW's weight decay."""
+    """The optimiser's weight decay."""
     loss: Annotated[Literal["bce_dice", "focal"], AnyCase] = "bce_dice"
     """Cross-entropy plus Dice, or focal loss with gamma 2."""
     augment: bool = True
@@ -193,6 +220,16 @@ class Train(Section):
     """Whose statistics scale the imagery. `auto` takes what carries over best between sites."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the first weights, the windows and their augmentation."""
+    start_from: Text | None = None
+    """A model folder to train further. Its network, inputs, classes and scaling are kept."""
+
+    @model_validator(mode="after")
+    def _overlap_fits(self) -> Self:
+        if 2 * (self.overlap or 0) > self.window:
+            raise ValueError(
+                f"overlap {self.overlap} is over half of window {self.window}. Lower it"
+            )
+        return self
 
 
 class Map(Section):
@@ -200,6 +237,8 @@ class Map(Section):
     """Side of the tiles that the network maps, in pixels."""
     overlap: int = Field(32, ge=0)
     """Pixels over which neighbouring tiles are blended. At most half a tile."""
+    flips: bool = False
+    """Averages the maps of each tile's four mirror images, which takes four times as long."""
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:

@@ -5,16 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from dossel.cube.grid import Grid
-from dossel.cube.ground import crs_name, outline, projected, spans_antimeridian
+from dossel.cube.ground import LON_LAT, crs_name, outline, projected, spans_antimeridian
+from dossel.cube.store.folders import DiskFolder, storage_faults
 from dossel.errors import InputError, listing, suggest
 from dossel.fingerprints import file_stamp
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SUFFIXES = ".shp", ".gpkg", ".geojson", ".json", ".fgb", ".kml", ".gml", ".zip"
 _SMALL_FILE_BYTES = 64 * 2**20
@@ -118,6 +122,33 @@ class VectorFile:
         found = _single_polygons(shapes, found.columns)
         step = site.length / 256
         return Polygons(projected(found.shapes, self.crs, grid.crs, step), found.columns)
+
+
+def append_polygons(path: Path, shapes: Shapes, rows: "pd.DataFrame", crs: str) -> None:
+    import pyogrio.raw
+
+    with storage_faults("write to", DiskFolder(path.parent)):
+        pyogrio.raw.write(
+            path,
+            shapely.to_wkb(shapes),
+            [rows[column].to_numpy() for column in rows],
+            list(rows),
+            crs="EPSG:4326" if crs == LON_LAT else crs,
+            geometry_type="MultiPolygon",
+            promote_to_multi=True,
+            append=path.exists(),
+        )
+
+
+def convert(source: Path, target: Path) -> Path:
+    """To the format that the target's suffix names, a batch of features at a time."""
+    import pyogrio.raw
+
+    if source != target:
+        with pyogrio.raw.open_arrow(source) as (header, features):
+            layout = {key: header[key] for key in ("crs", "geometry_name", "geometry_type")}
+            pyogrio.raw.write_arrow(features, target, **layout)
+    return target
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """Writes maps as cloud-optimised GeoTIFFs, piece by piece."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import rasterio
 import rasterio.shutil
+from numpy.typing import NDArray
 
 from dossel.cube.addresses import GDAL_CACHE_BYTES
 from dossel.cube.codes import UNLABELLED
@@ -15,27 +17,30 @@ from dossel.cube.colours import class_colours
 from dossel.cube.grid import Grid
 from dossel.cube.rasters import as_window
 from dossel.inference.mapper import MapPiece
+from dossel.inference.results import MAP_FOLDERS
 
 
 @contextmanager
 def map_writer(
-    map_path: Path, probability_path: Path, grid: Grid, classes: Sequence[str]
-) -> Iterator[Callable[[MapPiece], None]]:
-    with (
-        rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),
-        _cog(map_path, grid, 1, overviews="mode") as class_file,
-        _cog(probability_path, grid, len(classes), overviews="average") as probability_file,
-    ):
-        class_file.write_colormap(1, dict(enumerate(class_colours(len(classes)))))
-        class_file.set_band_description(1, "class")
-        names = {f"CLASS_{position}": name for position, name in enumerate(classes)}
-        class_file.update_tags(**names)
-        probability_file.descriptions = tuple(classes)
-        probability_file.scales = (0.01,) * len(classes)
+    folder: Path, name: str, grid: Grid, classes: Sequence[str], scored: bool
+) -> Iterator[Callable[[MapPiece, NDArray[np.uint8]], None]]:
+    """Yields a function of a piece and its labels, which are kept if the map is `scored`."""
+    map_path, percent_path, label_path = (folder / kind / f"{name}.tif" for kind in MAP_FOLDERS)
+    with ExitStack() as stack:
+        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES))
+        percent_file = stack.enter_context(_cog(percent_path, grid, len(classes), "average"))
+        percent_file.descriptions, percent_file.scales = tuple(classes), (0.01,) * len(classes)
+        paths = [map_path, label_path][: 1 + scored]
+        class_files = [stack.enter_context(_cog(path, grid, 1, "mode")) for path in paths]
+        for file in class_files:
+            file.write_colormap(1, dict(enumerate(class_colours(len(classes)))))
+            file.set_band_description(1, "class")
+            file.update_tags(**{f"CLASS_{position}": name for position, name in enumerate(classes)})
 
-        def write(piece: MapPiece) -> None:
-            class_file.write(piece.classes, 1, window=as_window(piece.box))
-            probability_file.write(piece.percent, window=as_window(piece.box))
+        def write(piece: MapPiece, labels: NDArray[np.uint8]) -> None:
+            percent_file.write(piece.percent, window=as_window(piece.box))
+            for file, layer in zip(class_files, (piece.classes, labels), strict=False):
+                file.write(layer, 1, window=as_window(piece.box))
 
         yield write
     _write_category_names(map_path, classes)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.grid import Box
@@ -16,6 +17,7 @@ from dossel.inference.tiles import Scores, TileGroup, taper
 from dossel.training.device import Device, choose_device
 from dossel.training.inputs import normalise
 
+_FLIPS = (), (-1,), (-2,), (-2, -1)
 _loading = Lock()
 
 
@@ -36,6 +38,8 @@ class Mapper:
     overlap: int
     use_gpu: bool = False
     precision: str = "auto"
+    flips: bool = False
+    majority: int = 1
     _ready: tuple[nn.Module, Device] | None = None
 
     def __call__(self, request: MapRequest) -> Scores:
@@ -56,7 +60,8 @@ class Mapper:
             if valid[place].any():
                 inputs = normalise(pixels[place], scaling, imaged[place])
                 weights = device.load(taper(tile, self.overlap))
-                scores[place] += _probabilities(network, inputs, device) * weights
+                shares = _probabilities(network, inputs, device, self.flips)
+                scores[place] += _by_majority(shares, imaged[place], self.majority) * weights
         return scores.mul_(imaged).cpu().numpy()
 
     def _network(self) -> tuple[nn.Module, Device]:
@@ -68,10 +73,25 @@ class Mapper:
 
 
 @torch.no_grad()
-def _probabilities(network: nn.Module, inputs: Tensor, device: Device) -> Tensor:
-    with device.autocast():
-        logits: Tensor = network(inputs)
-    return logits[0].float().softmax(dim=0)
+def _probabilities(network: nn.Module, inputs: Tensor, device: Device, flips: bool) -> Tensor:
+    views = []
+    for axes in _FLIPS if flips else _FLIPS[:1]:
+        with device.autocast():
+            logits: Tensor = network(inputs.flip(axes) if axes else inputs)
+        shares = logits[0].float().softmax(dim=0)
+        views.append(shares.flip(axes) if axes else shares)
+    return torch.stack(views).mean(dim=0) if flips else views[0]
+
+
+def _by_majority(shares: Tensor, imaged: Tensor, side: int) -> Tensor:
+    """Each class's share of the votes around a pixel. Its own probabilities break a tie."""
+    if side == 1:
+        return shares
+    votes = (
+        torch.zeros_like(shares).scatter_(0, shares.max(dim=0, keepdim=True).indices, 1) * imaged
+    )
+    counted = functional.avg_pool2d(votes, side, 1, side // 2, divisor_override=1) + shares / 2
+    return counted / counted.sum(dim=0)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -27,6 +27,10 @@ class ModelCard:
     classes: list[str]
     normalisation: Normalisation
     pixel_metres: float
+    majority: int = 1
+    """The side of the majority filter over its maps."""
+    ground: list[list[float]] = field(default_factory=list)
+    """West, south, east and north of each site that it learnt from."""
 
 
 def save_model(folder: Path, card: ModelCard, weights: Mapping[str, Tensor]) -> None:
@@ -66,7 +70,7 @@ def load_network(folder: Path) -> nn.Module:
     path = folder / WEIGHTS_FILE
     try:
         network.load_state_dict(load_file(path))
-    except (OSError, SafetensorError, RuntimeError) as error:
+    except (OSError, SafetensorError, RuntimeError, IndexError) as error:
         raise InputError(
             f"{path} is missing, damaged or from another model ({error!s:.200}). "
             "Copy the whole model folder again."

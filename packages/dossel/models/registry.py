@@ -1,50 +1,106 @@
-"""The one table of networks."""
+"""The one table of models."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
-from torch import nn
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
 
 from dossel.errors import InputError, suggest
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that is needed to build a network again before loading its weights."""
+    """All that is needed to build a model again before loading its weights."""
 
     name: str
     channels: int
+    """Bands times dates. They run through the dates of each band."""
     classes: int
     width: int = 16
     depth: int = 4
+    dates: int = 1
+    differences: bool = False
+    encoder: str = "resnet18"
+    trees: int = 500
+    threshold: float = 0.1
+
+    @property
+    def bands(self) -> int:
+        return self.channels // self.dates
 
 
 type Builder = Callable[[Architecture], nn.Module]
 
-_BUILDERS: dict[str, Builder] = {}
+
+@dataclass(frozen=True)
+class Family:
+    build: Builder
+    settings: tuple[str, ...]
+    """The keys of a pipeline's `model` that it heeds."""
+    fewest_dates: int = 1
+    majority: int = 1
+    """The side of the majority filter that its maps get by default."""
+    reads: tuple[str, ...] = ()
+    """The bands that it must be given, in physical units. Empty where any will do."""
 
 
-def register(builder: Builder) -> Builder:
-    """Offer a network under its builder's name.
+@runtime_checkable
+class Fitted(Protocol):
+    """A model that is fitted to a sample of pixels at once, and not by gradients."""
+
+    def fit(self, pixels: NDArray[np.float32], labels: NDArray[np.uint8], seed: int) -> None: ...
+
+
+_FAMILIES: dict[str, Family] = {}
+
+
+def register(
+    *settings: str, fewest_dates: int = 1, majority: int = 1, reads: tuple[str, ...] = ()
+) -> Callable[[Builder], Builder]:
+    """Offer a model under its builder's name.
 
     It must map (batch, channels, height, width) to logits of (batch, classes, height, width), at
     any height and width.
     """
-    if builder.__name__ in _BUILDERS:
-        raise ValueError(f"two networks are named {builder.__name__}")
-    _BUILDERS[builder.__name__] = builder
-    return builder
+
+    def add(builder: Builder) -> Builder:
+        if builder.__name__ in _FAMILIES:
+            raise ValueError(f"two models are named {builder.__name__}")
+        _FAMILIES[builder.__name__] = Family(builder, settings, fewest_dates, majority, reads)
+        return builder
+
+    return add
 
 
 def model_names() -> list[str]:
-    return sorted(_BUILDERS)
+    return sorted(_FAMILIES)
 
 
-def check_model_name(name: str) -> None:
-    if name not in _BUILDERS:
-        raise InputError(f"model.name: there is no model '{name}'. {suggest(name, _BUILDERS)}")
+def family(name: str) -> Family:
+    if name not in _FAMILIES:
+        raise InputError(f"model.name: there is no model '{name}'. {suggest(name, _FAMILIES)}")
+    return _FAMILIES[name]
 
 
 def create_network(architecture: Architecture) -> nn.Module:
-    check_model_name(architecture.name)
-    return _BUILDERS[architecture.name](architecture)
+    return family(architecture.name).build(architecture)
+
+
+class AnySize(nn.Module):
+    """Pads the picture to a size that a network can halve as often as it does."""
+
+    def __init__(self, network: nn.Module, divisor: int) -> None:
+        super().__init__()
+        self.network, self.divisor = network, divisor
+
+    def forward(self, images: Tensor) -> Tensor:
+        height, width = images.shape[-2:]
+        below, right = -height % self.divisor, -width % self.divisor
+        if below or right:
+            images = functional.pad(images, (0, right, 0, below))
+        logits: Tensor = self.network(images)
+        return logits[..., :height, :width]

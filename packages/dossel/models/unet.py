@@ -1,39 +1,38 @@
-"""Encoder-decoder networks with long skips, on one skeleton."""
+"""Encoder-decoder networks on one skeleton."""
 
 from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from dossel.models.registry import Architecture, register
+from dossel.models.registry import AnySize, Architecture, register
 
 # Makes one level from its input channels, output channels and stride.
 type Level = Callable[[int, int, int], nn.Module]
 
 
-def _normalised_conv(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
+def normalised_conv(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False), nn.BatchNorm2d(outputs)]
 
 
 def _plain_level(inputs: int, outputs: int, stride: int) -> nn.Module:
     return nn.Sequential(
         nn.MaxPool2d(stride) if stride > 1 else nn.Identity(),
-        *_normalised_conv(inputs, outputs),
+        *normalised_conv(inputs, outputs),
         nn.ReLU(inplace=True),
-        *_normalised_conv(outputs, outputs),
+        *normalised_conv(outputs, outputs),
         nn.ReLU(inplace=True),
     )
 
 
-class _ResidualLevel(nn.Module):
+class ResidualLevel(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.body = nn.Sequential(
-            *_normalised_conv(inputs, outputs, stride),
+            *normalised_conv(inputs, outputs, stride),
             nn.ReLU(inplace=True),
-            *_normalised_conv(outputs, outputs),
+            *normalised_conv(outputs, outputs),
         )
         # The stride is taken by slicing. With under 8 channels, oneDNN's strided 1 x 1 convolution
         # gives wrong gradients or hangs.
@@ -46,45 +45,81 @@ class _ResidualLevel(nn.Module):
         return summed.relu_()
 
 
-class EncoderDecoder(nn.Module):
-    """Halves the picture `depth` times while doubling its channels, then retraces those steps."""
+def level_widths(architecture: Architecture) -> list[int]:
+    return [architecture.width * 2**step for step in range(architecture.depth + 1)]
 
-    def __init__(self, architecture: Architecture, level: Level) -> None:
+
+class Encoder(nn.Module):
+    """Halves the picture at each level but the first, and returns what every level sees."""
+
+    def __init__(self, channels: int, widths: list[int], level: Level) -> None:
         super().__init__()
-        widths = [architecture.width * 2**step for step in range(architecture.depth + 1)]
-        steps = list(pairwise(widths))
-        self.divisor = 2**architecture.depth
-        self.stem = level(architecture.channels, widths[0], 1)
-        self.down = nn.ModuleList(level(narrow, wide, 2) for narrow, wide in steps)
-        self.up = nn.ModuleList(
-            nn.ConvTranspose2d(wide, narrow, 2, stride=2) for narrow, wide in reversed(steps)
+        self.levels = nn.ModuleList(
+            level(narrow, wide, 2 if index else 1)
+            for index, (narrow, wide) in enumerate(pairwise([channels, *widths]))
         )
-        self.merge = nn.ModuleList(level(wide, narrow, 1) for narrow, wide in reversed(steps))
-        self.head = nn.Conv2d(widths[0], architecture.classes, 1)
+
+    def forward(self, features: Tensor) -> list[Tensor]:
+        seen = []
+        for level in self.levels:
+            features = level(features)
+            seen.append(features)
+        return seen
+
+
+class Decoder(nn.Module):
+    """Retraces an encoder's steps, and with `skips` takes in what it saw at each."""
+
+    def __init__(self, widths: list[int], classes: int, level: Level, skips: bool = True) -> None:
+        super().__init__()
+        steps = list(pairwise(reversed(widths)))
+        self.skips = skips
+        self.up = nn.ModuleList(nn.ConvTranspose2d(wide, narrow, 2, 2) for wide, narrow in steps)
+        self.merge = nn.ModuleList(level(narrow * (1 + skips), narrow, 1) for _, narrow in steps)
+        self.head = nn.Conv2d(widths[0], classes, 1)
+
+    def forward(self, seen: list[Tensor]) -> Tensor:
+        features = seen[-1]
+        for up, merge, skip in zip(self.up, self.merge, seen[-2::-1], strict=True):
+            features = merge(torch.cat([up(features), skip], dim=1) if self.skips else up(features))
+        logits: Tensor = self.head(features)
+        return logits
+
+
+class _WithDifferences(nn.Module):
+    """Adds each band's change between neighbouring dates. It is small beside the band itself."""
+
+    def __init__(self, dates: int) -> None:
+        super().__init__()
+        self.dates = dates
 
     def forward(self, images: Tensor) -> Tensor:
-        height, width = images.shape[-2:]
-        below, right = -height % self.divisor, -width % self.divisor
-        if below or right:
-            images = functional.pad(images, (0, right, 0, below))
-        features = self.stem(images)
-        skips = []
-        for down in self.down:
-            skips.append(features)
-            features = down(features)
-        for up, merge in zip(self.up, self.merge, strict=True):
-            features = merge(torch.cat([up(features), skips.pop()], dim=1))
-        logits: Tensor = self.head(features)
-        return logits[..., :height, :width]
+        changes = images.unflatten(1, (-1, self.dates)).diff(dim=2).flatten(1, 2)
+        return torch.cat([images, 2 * changes], dim=1).contiguous(memory_format=torch.channels_last)
 
 
-@register
+def encoder_decoder(architecture: Architecture, level: Level, skips: bool = True) -> nn.Module:
+    widths, channels, front = level_widths(architecture), architecture.channels, nn.Sequential()
+    if architecture.differences and architecture.dates > 1:
+        front.append(_WithDifferences(architecture.dates))
+        channels += channels - architecture.bands
+    parts = Encoder(channels, widths, level), Decoder(widths, architecture.classes, level, skips)
+    return AnySize(nn.Sequential(front, *parts), 2**architecture.depth)
+
+
+@register("width", "depth", "differences")
+def autoencoder(architecture: Architecture) -> nn.Module:
+    """Pools on the way down; no skips."""
+    return encoder_decoder(architecture, _plain_level, skips=False)
+
+
+@register("width", "depth", "differences")
 def unet(architecture: Architecture) -> nn.Module:
     """Pools on the way down; long skips only."""
-    return EncoderDecoder(architecture, _plain_level)
+    return encoder_decoder(architecture, _plain_level)
 
 
-@register
+@register("width", "depth", "differences")
 def resunet(architecture: Architecture) -> nn.Module:
     """Stride-2 convolutions on the way down; long skips, and a short one around each level."""
-    return EncoderDecoder(architecture, _ResidualLevel)
+    return encoder_decoder(architecture, ResidualLevel)

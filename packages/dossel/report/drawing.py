@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
+from dossel.cube.codes import UNLABELLED
 from dossel.cube.colours import Colour
 from dossel.cube.store.layout import Cube
 from dossel.report.preview import bands_to_show
@@ -19,6 +20,12 @@ from dossel.report.preview import bands_to_show
 INK, ACCENT = "#1b5e3f", "#c8641e"
 BLANK: Colour = (255, 255, 255)
 MOST_CLASSES_TO_LABEL = 12
+ERROR_COLOURS: dict[str, Colour] = {
+    "right": (200, 205, 200),
+    "false alarm": (205, 40, 60),
+    "missed": (30, 100, 210),
+    "other class": (150, 60, 170),
+}
 
 
 @dataclass(frozen=True)
@@ -100,3 +107,14 @@ def painted(positions: NDArray[np.uint8], colours: Sequence[Colour]) -> NDArray[
     table = np.full((256, 3), BLANK, np.uint8)
     table[: len(colours)] = colours
     return table[positions]
+
+
+def error_kinds(reference: NDArray[np.uint8], mapped: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Positions in `ERROR_COLOURS`. False alarms and misses are against the background class."""
+    unscored = (reference == UNLABELLED) | (mapped == UNLABELLED)
+    cases = [unscored, reference == mapped, reference == 0, mapped == 0]
+    return np.select(cases, [UNLABELLED, 0, 1, 2], 3).astype(np.uint8)
+
+
+def error_legend(classes: int) -> dict[str, Colour]:
+    return dict(list(ERROR_COLOURS.items())[: 3 if classes == 2 else 4])

@@ -1,4 +1,4 @@
-"""Pictures of event tables and of chips."""
+"""Pictures of events, chips and clearings."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from dossel.cube.colours import class_colours
 from dossel.cube.imagery import read_date
@@ -17,6 +19,7 @@ from dossel.report.drawing import ACCENT, INK, Picture, encoded, stretched, styl
 from dossel.report.preview import bands_to_show
 
 CHIPS_SHOWN = 18
+_MOST_DOTS = 20_000
 
 
 def event_picture(largest: pd.DataFrame, hectares: pd.DataFrame) -> Picture:
@@ -28,11 +31,8 @@ def event_picture(largest: pd.DataFrame, hectares: pd.DataFrame) -> Picture:
         dots = places.scatter(
             largest["longitude"], largest["latitude"], sizes, largest["year"], linewidths=0
         )
-        places.set(
-            title=f"The {len(largest):,} largest events", xlabel="longitude", ylabel="latitude"
-        )
-        places.set_aspect(1 / math.cos(math.radians(largest["latitude"].mean())), "datalim")
-        places.ticklabel_format(useOffset=False)
+        places.set(title=f"The {len(largest):,} largest events")
+        _as_map(places, largest["latitude"].mean())
         figure.colorbar(dots, ax=places, ticks=MaxNLocator(integer=True), format="%d")
         below = np.zeros(len(hectares))
         for driver, colour in zip(hectares, class_colours(hectares.shape[1]), strict=True):
@@ -69,3 +69,28 @@ def chip_picture(rows: pd.DataFrame, folder: Path, bands: Mapping[str, Sequence[
             axes.legend(["kept", "left out"], frameon=False)
             axes.set(xlabel=f"{column}, percent of the chip", ylabel="chips")
         return encoded(figure, "jpeg")
+
+
+def clearing_picture(
+    longitude: NDArray[np.float64], latitude: NDArray[np.float64], hectares: NDArray[np.float64]
+) -> Picture:
+    with style():
+        figure = Figure((11, 4.6), layout="constrained")
+        places, sizes = figure.subplots(1, 2, width_ratios=[3, 2])
+        shown = np.argsort(-hectares)[:_MOST_DOTS]
+        places.set(title=f"{len(shown):,} of {len(hectares):,} polygons, by size")
+        sizes.set(title="Hectares in polygons of each size", xlabel="hectares of a polygon")
+        if len(hectares):
+            dots = 1 + 150 * hectares[shown] / hectares.max()
+            places.scatter(longitude[shown], latitude[shown], dots, ACCENT, linewidths=0)
+            _as_map(places, latitude.mean())
+            bins = np.geomspace(0.9 * hectares.min(), 1.1 * hectares.max(), 25).tolist()
+            sizes.hist(hectares, bins, weights=hectares, color=INK)
+            sizes.set_xscale("log")
+        return encoded(figure, "jpeg")
+
+
+def _as_map(axes: Axes, latitude: float) -> None:
+    axes.set(xlabel="longitude", ylabel="latitude")
+    axes.set_aspect(1 / math.cos(math.radians(latitude)), "datalim")
+    axes.ticklabel_format(useOffset=False)

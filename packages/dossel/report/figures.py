@@ -6,31 +6,26 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 
 from dossel.cube.codes import UNLABELLED
-from dossel.cube.colours import Colour, class_colours
+from dossel.cube.colours import class_colours
 from dossel.report.drawing import (
     ACCENT,
     BLANK,
+    ERROR_COLOURS,
     INK,
     MOST_CLASSES_TO_LABEL,
     Picture,
     date_titles,
     encoded,
+    error_kinds,
+    error_legend,
     painted,
     panel_figure,
     stretched,
 )
 from dossel.report.preview import Preview
 from dossel.training.checkpoint import Epoch, best_epoch
-
-_ERROR_COLOURS: dict[str, Colour] = {
-    "right": (200, 205, 200),
-    "false alarm": (205, 40, 60),
-    "missed": (30, 100, 210),
-    "other class": (150, 60, 170),
-}
 
 
 def curves(history: Sequence[Epoch]) -> Picture:
@@ -89,14 +84,8 @@ def site_panels(preview: Preview, classes: Sequence[str]) -> Picture:
         panels["Reference"] = painted(preview.reference, colours)
     panels["Prediction"] = painted(preview.mapped, colours)
     if cube.labelled:
-        panels["Errors on scored ground"] = painted(_errors(preview), list(_ERROR_COLOURS.values()))
-        legend |= dict(list(_ERROR_COLOURS.items())[: 3 if len(classes) == 2 else 4])
+        scored = np.where(preview.scored, preview.reference, np.uint8(UNLABELLED))
+        errors = error_kinds(scored, preview.mapped)
+        panels["Errors on scored ground"] = painted(errors, list(ERROR_COLOURS.values()))
+        legend |= error_legend(len(classes))
     return panel_figure(panels, legend | {"no image, no label or not scored": BLANK})
-
-
-def _errors(preview: Preview) -> NDArray[np.uint8]:
-    """Positions in `_ERROR_COLOURS`. False alarms and misses are against the background class."""
-    reference, mapped = preview.reference, preview.mapped
-    unscored = ~preview.scored | (reference == UNLABELLED) | (mapped == UNLABELLED)
-    cases = [unscored, reference == mapped, reference == 0, mapped == 0]
-    return np.select(cases, [UNLABELLED, 0, 1, 2], 3).astype(np.uint8)

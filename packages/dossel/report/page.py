@@ -1,17 +1,13 @@
-"""Draws the figures and fills in the one self-contained page."""
+"""The report of a run or a prediction."""
 
-import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from dossel import __version__
 from dossel.report import figures
 from dossel.report.drawing import Picture, style
+from dossel.report.html import write_page
 from dossel.report.preview import Preview
 from dossel.training.checkpoint import Epoch
 
@@ -51,26 +47,6 @@ def write_report(path: Path, findings: Findings) -> dict[str, Picture]:
         if findings.history:
             pictures["curves"] = figures.curves(findings.history)
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("dossel.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = lambda value, spec: (
-        "n/a" if value is None else format(value, spec)
-    )
-    page = environment.get_template("page.html").render(
-        **vars(findings),
-        splits={split: _SPLIT_TITLES[split] for split in splits},
-        pictures={name: _data_url(picture) for name, picture in pictures.items()},
-        version=__version__,
-        written=datetime.now(UTC),
-    )
-    path.write_text(page, encoding="utf-8")
+    titles = {split: _SPLIT_TITLES[split] for split in splits}
+    write_page(path, "report.html", pictures, splits=titles, **vars(findings))
     return pictures
-
-
-def _data_url(picture: Picture) -> str:
-    return f"data:image/{picture.kind};base64,{base64.b64encode(picture.content).decode()}"

@@ -72,3 +72,10 @@ def block_boxes(site: Box, window: int) -> list[Box]:
         Box(top, left, bottom - top, right - left)
         for (top, bottom), (left, right) in product(spans(site.height), spans(site.width))
     ]
+
+
+def grid_boxes(site: Box, window: int, overlap: int) -> list[Box]:
+    """Windows that the rim cuts short are dropped, unless the site is smaller than one."""
+    tops, lefts = (range(0, max(1, side - window + 1), window - overlap) for side in site.shape)
+    shape = min(window, site.height), min(window, site.width)
+    return [Box(top, left, *shape) for top, left in product(tops, lefts)]

@@ -68,6 +68,11 @@ class Normalisation:
     Empty where the user chose the scope, which then holds for every site.
     """
 
+    @classmethod
+    def physical(cls, bands: int) -> Self:
+        """For a model that takes its input as it is."""
+        return cls("global", [0.0] * bands, [1.0] * bands, [0.0] * bands, [])
+
     def is_foreign(self, sample: PixelSample) -> bool:
         """Whether a site is on another scale than the training statistics can serve."""
         if self.scope != "global" or not self.class_ranges or not len(sample):

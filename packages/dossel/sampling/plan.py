@@ -17,7 +17,8 @@ from dossel.config.schema import Train
 from dossel.cube.codes import NO_IMAGE, UNLABELLED
 from dossel.cube.grid import Box
 from dossel.cube.store.layout import common_dtype
-from dossel.sampling.blocks import BlockRequest, block_boxes
+from dossel.errors import InputError
+from dossel.sampling.blocks import BlockRequest, block_boxes, grid_boxes
 from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import CELL, Survey
 
@@ -60,11 +61,16 @@ class Plan:
     """For each block, how likely each of its cells is to be drawn."""
     block_sites: NDArray[np.int64]
     validation: list[tuple[BlockRequest, Corners]]
+    fixed: bool = False
+    """Whether each block is one window of a fixed grid."""
     validation_window: int = VALIDATION_WINDOW
 
     def rounds(self, epoch: int) -> list[list[Row]]:
         """The epoch's rounds, each with a row for every lane."""
         rng = np.random.default_rng([self.seed, epoch])
+        if self.fixed:  # the last batch is filled up from the start
+            shuffled = np.resize(rng.permutation(len(self.blocks)), (self.steps, self.batch))
+            return [[Row(block, 0, 1) for block in step] for step in shuffled.tolist()]
         count = math.ceil(self.steps / ROUND_STEPS)
         quotas = np.diff(np.linspace(0, self.steps, count + 1).round().astype(int))
         # Evenly spaced draws along the blocks give every site its share of every round.
@@ -81,6 +87,8 @@ class Plan:
 
     def corners(self, row: Row) -> Corners:
         """Draw cells by weight, and lay a window over each at a random offset."""
+        if self.fixed:
+            return np.zeros((1, 2), np.int64)
         rng = np.random.default_rng(row.seed)
         weights, block = self.weights[row.block].astype(np.float64), self.blocks[row.block]
         cells = rng.choice(weights.size, row.quota, p=weights.ravel() / weights.sum())
@@ -108,7 +116,11 @@ def make_plan(sites: Sequence[SplitSite], train: Train) -> Plan:
     blocks, weights, block_sites, validation = [], [], [], []
     for number, site in enumerate(sites):
         whole, counts = site.survey.cube.grid.box, site.survey.counts
-        for box in block_boxes(whole, train.window):
+        for box in (
+            block_boxes(whole, train.window)
+            if train.overlap is None
+            else grid_boxes(whole, train.window, train.overlap)
+        ):
             cells = box.coarsened(CELL).slices
             cell_weights = (counts[cells] @ boosts) * (site.splits[cells] == Split.TRAIN)
             if cell_weights.any():
@@ -118,8 +130,15 @@ def make_plan(sites: Sequence[SplitSite], train: Train) -> Plan:
                 block_sites.append(number)
         validation += _validation_blocks(site, dtype)
 
+    if not blocks:
+        raise InputError(
+            f"No whole window of {train.window} pixels on the fixed grid holds training ground. "
+            "Lower train.window, or leave out train.overlap."
+        )
     if train.windows_per_epoch:
         steps = math.ceil(train.windows_per_epoch / train.batch)
+    elif train.overlap is not None:
+        steps = math.ceil(len(blocks) / train.batch)
     else:
         covering = max(int(pixels.sum()), _FEWEST_EPOCH_PIXELS) / (train.window**2 * train.batch)
         steps = max(_FEWEST_EPOCH_STEPS, math.ceil(covering))
@@ -132,6 +151,7 @@ def make_plan(sites: Sequence[SplitSite], train: Train) -> Plan:
         weights,
         np.array(block_sites),
         validation,
+        fixed=train.overlap is not None,
     )
 
 

@@ -2,18 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dossel.errors import InputError
 from dossel.models.registry import Architecture, create_network
 from dossel.training.checkpoint import Checkpoint, Epoch, best_epoch, save_checkpoint
 from dossel.training.device import Device
+from dossel.training.optimisers import scheduled
 from dossel.training.step import Stepper
 from dossel.training.task import Feed, Task
 from dossel.training.team import Team
@@ -21,7 +22,6 @@ from dossel.training.team import Team
 type Event = Epoch | int
 """A finished epoch, or the number of steps taken so far."""
 
-_WARM_UP_SHARE = 0.1
 _SECONDS_BETWEEN_EVENTS = 0.5
 
 
@@ -37,13 +37,8 @@ class Recipe:
     weight_decay: float
     augment: bool
     seed: int
-
-    def learning_rate(self, step: int) -> float:
-        total = self.epochs * self.steps
-        warm_up = math.ceil(_WARM_UP_SHARE * total)
-        if step < warm_up:
-            return self.lr * (step + 1) / warm_up
-        return self.lr * (1 + math.cos(math.pi * (step - warm_up) / (total - warm_up))) / 2
+    optimiser: str = "adamw"
+    schedule: str = "cosine"
 
 
 def train(
@@ -57,17 +52,21 @@ def train(
     resume: Checkpoint | None,
     report: Callable[[Event], None],
     compiled: bool = False,
+    first_weights: Mapping[str, Tensor] | None = None,
 ) -> nn.Module:
     """Train to the last epoch. The first worker reports, and saves each epoch's checkpoint."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
         network = device.adopt(create_network(recipe.architecture))
+    if first_weights:
+        network.load_state_dict(first_weights)
     stepper = Stepper(
         network,
         task,
         device,
         team,
         weight_decay=recipe.weight_decay,
+        optimiser=recipe.optimiser,
         augment=recipe.augment,
         compiled=compiled,
     )
@@ -84,7 +83,8 @@ def train(
         for step, batch in enumerate(feed.training(epoch), start=epoch * recipe.steps):
             rng = np.random.default_rng([recipe.seed, epoch, step])
             draws = rng.random((recipe.batch, task.draws), np.float32)[team.share]
-            losses += stepper(batch, device.load(draws.copy()), recipe.learning_rate(step))
+            lr = scheduled(recipe.schedule, recipe.lr, step, recipe.epochs * recipe.steps, history)
+            losses += stepper(batch, device.load(draws.copy()), lr)
             if team.rank == 0 and time.monotonic() - reported > _SECONDS_BETWEEN_EVENTS:
                 reported = time.monotonic()
                 report(step + 1)
@@ -96,9 +96,7 @@ def train(
         _average_statistics(network, team)
         val_loss, val_score = _validate(network, task, feed, device, team)
         seconds = time.monotonic() - started
-        history.append(
-            Epoch(epoch + 1, loss, val_loss, val_score, recipe.learning_rate(step), seconds)
-        )
+        history.append(Epoch(epoch + 1, loss, val_loss, val_score, lr, seconds))
         if team.rank == 0:
             weights = {name: t.to("cpu", copy=True) for name, t in network.state_dict().items()}
             if best_epoch(history) is history[-1]:

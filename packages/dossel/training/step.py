@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from dossel.training.device import Device
+from dossel.training.optimisers import make_optimiser
 from dossel.training.task import Batch, Task
 from dossel.training.team import Team
 
@@ -25,18 +26,15 @@ class Stepper:
         team: Team,
         *,
         weight_decay: float,
+        optimiser: str = "adamw",
         augment: bool,
         compiled: bool = False,
     ) -> None:
         self._task, self._device, self._team, self._augment = task, device, team, augment
         self._lr = torch.zeros((), device=device.place)
         graphed = device.is_gpu and team.size == 1
-        self.optimiser = torch.optim.AdamW(
-            network.parameters(),
-            self._lr,
-            weight_decay=weight_decay,
-            fused=True,
-            capturable=graphed,
+        self.optimiser = make_optimiser(
+            optimiser, network.parameters(), self._lr, weight_decay, graphed
         )
         self._network = network
         if team.size > 1:

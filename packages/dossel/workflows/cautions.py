@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
-from dossel.cube.ground import outline
+import shapely
+
+from dossel.cube.ground import LON_LAT, outline
 from dossel.cube.sources import SiteSources
 from dossel.errors import listing
+from dossel.models.folder import ModelCard
 from dossel.sampling.normalisation import Normalisation
 from dossel.sampling.splits import overlapping
 from dossel.sampling.survey import CELL, Survey, by_site
@@ -59,3 +62,15 @@ def label_cautions(sources: Sequence[SiteSources]) -> list[str]:
         "that rule, and not how well either finds burns"
     )
     return [f"{listing(by_dnbr, _MOST_NAMES)}: {caution}."] if by_dnbr else []
+
+
+def seen_cautions(tested: Sequence[Survey], card: ModelCard) -> list[str]:
+    learnt = shapely.STRtree(
+        [shapely.box(west, south, east, north) for west, south, east, north in card.ground]
+    )
+    grounds = {survey.site: outline(survey.cube.grid, LON_LAT) for survey in tested}
+    # Bounds in degrees reach a little beyond a site, into its neighbours.
+    inner = {name: ground.buffer(-ground.length / 100) for name, ground in grounds.items()}
+    seen = [name for name, ground in inner.items() if len(learnt.query(ground, "intersects"))]
+    caution = "The model has learnt from a site at this place, so these scores may lean high"
+    return [f"{listing(seen, _MOST_NAMES)}: {caution}."] if seen else []

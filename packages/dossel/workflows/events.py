@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyogrio.raw
-import shapely
 
 from dossel.config.events import MAX_TILES, EventPipeline
 from dossel.config.loading import Settings, load_document
@@ -16,9 +14,10 @@ from dossel.config.schema import Data
 from dossel.cube.rasters import parse_crs
 from dossel.cube.scenes.selection import NoScenesError
 from dossel.cube.sources import SiteSources, SourceFinder
-from dossel.cube.store.folders import DiskFolder, storage_faults
+from dossel.cube.store.folders import DiskFolder
+from dossel.cube.vectors import append_polygons
 from dossel.errors import InputError
-from dossel.events.table import EventFinder, EventRows
+from dossel.events.table import EventFinder
 from dossel.progress import Progress
 from dossel.report.examples import event_picture
 from dossel.tables import append_rows
@@ -86,7 +85,7 @@ def _write_events(
     with closing(finder.find(progress)) as batches:
         for batch in batches:
             append_rows(folder / "events.csv", batch.rows)
-            _append_polygons(folder / "events.gpkg", batch, finder.grid.crs)
+            append_polygons(folder / "events.gpkg", batch.shapes, batch.rows, finder.grid.crs)
             both = pd.concat([*largest, batch.rows], ignore_index=True)
             largest = [both.nlargest(MAX_TILES, "area_ha")]
             drivers = (
@@ -104,20 +103,6 @@ def _write_events(
     picture = event_picture(largest[0], totals["sum"].unstack(fill_value=0))
     (folder / "events.jpg").write_bytes(picture.content)
     return largest[0], int(totals["count"].sum())
-
-
-def _append_polygons(path: Path, batch: EventRows, crs: str) -> None:
-    with storage_faults("write to", DiskFolder(path.parent)):
-        pyogrio.raw.write(
-            path,
-            shapely.to_wkb(batch.shapes),
-            [batch.rows[column].to_numpy() for column in batch.rows],
-            list(batch.rows),
-            crs=crs,
-            geometry_type="MultiPolygon",
-            promote_to_multi=True,
-            append=path.exists(),
-        )
 
 
 def _tile_sources(

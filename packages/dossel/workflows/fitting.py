@@ -9,10 +9,12 @@ from pathlib import Path
 
 import psutil
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from dossel.config.schema import Compute
 from dossel.errors import InputError
+from dossel.models.registry import Fitted, create_network
 from dossel.parallel import Spread, Threads, usable_cores
 from dossel.progress import Progress
 from dossel.sampling.plan import Plan
@@ -20,11 +22,13 @@ from dossel.training.checkpoint import Checkpoint, Epoch, load_checkpoint
 from dossel.training.device import Device, choose_device, keep_freed_memory, repeatable
 from dossel.training.feed import WindowFeed
 from dossel.training.loop import Event, Recipe, train
+from dossel.training.pixels import fit_to_pixels
 from dossel.training.task import Task
 from dossel.training.team import Team
 from dossel.workflows.compute import Workers
 from dossel.workflows.study import Study
 
+FIRST_WEIGHTS = "first.safetensors"
 _CACHE_SHARE = 0.25
 _PIXELS_THAT_REPAY_COMPILING = 2e10  # it takes half a minute, and saves a quarter of each step
 _MOST_READERS = 8
@@ -47,6 +51,7 @@ class TrainingJob:
         keep_freed_memory()
         threads = max(1, usable_cores() // team.local_size)
         resume = load_checkpoint(self.checkpoint_path)
+        first = self.checkpoint_path.with_name(FIRST_WEIGHTS)
         epochs = range(len(resume.history) if resume else 0, self.recipe.epochs)
         readers = block_readers(self.plan, team, threads, self.on_ray)
         feed = WindowFeed(self.plan, epochs, team, device, readers, self._cache_bytes(device, team))
@@ -60,6 +65,7 @@ class TrainingJob:
                 checkpoint_path=self.checkpoint_path,
                 resume=resume,
                 report=report,
+                first_weights=load_file(first) if first.exists() else None,
                 compiled=self._worth_compiling(team, len(epochs)),
             )
         return network, feed
@@ -100,6 +106,12 @@ def fit(
 ) -> Checkpoint:
     """Train, or carry on from the checkpoint, and return the last one."""
     recipe, task, plan = study.recipe, study.task, study.plan
+    if isinstance(model := create_network(recipe.architecture), Fitted):
+        progress.note(f"Fitting {recipe.architecture.name}")
+        feed = WindowFeed(plan, range(1), Team(), choose_device(False), Threads(), cache_bytes=0)
+        with closing(feed):
+            fit_to_pixels(model, recipe, task, feed, study.sampled_pixels)
+        return Checkpoint([], {}, {}, model.state_dict())
     if resume := load_checkpoint(checkpoint_path):
         progress.note(f"Resuming after epoch {len(resume.history)} of {recipe.epochs}")
         for epoch in resume.history:  # a kill may have come before it was logged

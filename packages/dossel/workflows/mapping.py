@@ -1,5 +1,6 @@
 """Maps sites with a saved model. Each finished piece is written, counted and pictured once."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dossel.config.schema import Map
+from dossel.cube.codes import UNLABELLED
 from dossel.cube.ground import grid_name, pixel_hectares
 from dossel.cube.regions import region_masks
 from dossel.evaluation.counts import Counts, Tally
 from dossel.evaluation.metrics import mapped_hectares, summarise
 from dossel.inference.cog import map_writer
 from dossel.inference.mapper import Mapper, MapPiece, MapRequest, decide
+from dossel.inference.results import MapEntry
 from dossel.inference.tiles import stitch, tile_groups
 from dossel.models.folder import ModelCard, load_card, load_network
 from dossel.parallel import Spread, Threads
@@ -28,7 +31,6 @@ from dossel.sampling.survey import CELL, Survey, cells_to_pixels
 from dossel.training.device import repeatable
 from dossel.workflows.cautions import cautions
 from dossel.workflows.compute import Workers
-from dossel.workflows.workspace import MAP_FOLDERS
 
 MOST_PREVIEWS = 8
 
@@ -51,8 +53,9 @@ class Outcome:
     scored: dict[Split, Tally] = field(default_factory=dict)
     previews: list[Preview] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    maps: list[str] = field(default_factory=list)
-    """The names of the maps that were written."""
+    maps: list[MapEntry] = field(default_factory=list)
+    """Those that were written."""
+    seconds: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.mapped = Tally(len(self.classes))
@@ -91,16 +94,20 @@ def map_sites(
         tiling.overlap,
         workers.use_gpu,
         workers.settings.precision,
+        tiling.flips,
+        card.majority,
     )
+    spread, started = _mappers(workers, progress), time.monotonic()
     with (
         repeatable(threads=1),
-        closing(_mappers(workers, progress)(mapper, flat)) as results,
+        closing(spread(mapper, flat)) as results,
         closing(progress.track("Mapping", results, len(flat))) as sums,
     ):
         for site, of_site in zip(sites, requests, strict=True):
             parts = ((request.group, next(sums)) for request in of_site)
             _take_in(site, (decide(box, scores) for box, scores in stitch(parts)), out, outcome)
         next(sums, None)  # ends the stage
+    outcome.seconds["mapping"] = round(time.monotonic() - started, 1)
     return outcome
 
 
@@ -126,17 +133,18 @@ def _take_in(site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Ou
     preview = Preview(cube, _caption(site)) if len(outcome.previews) < MOST_PREVIEWS else None
     with ExitStack() as stack:
         if site.written:
-            outcome.maps.append(cube.name)
-            paths = (out / folder / f"{cube.name}.tif" for folder in MAP_FOLDERS)
+            entry = MapEntry(cube.name, cube.site, cube.dates, cube.paired, site.tag, site.polygons)
+            outcome.maps.append(entry)
+            tested = Split.TEST in site.scored
             write = stack.enter_context(
-                map_writer(next(paths), next(paths), cube.grid, outcome.classes)
+                map_writer(out, cube.name, cube.grid, outcome.classes, tested)
             )
         for piece in pieces:
             reference = cube.read_labels(piece.box)
             splits = cells_to_pixels(site.splits[piece.box.coarsened(CELL).slices], piece.box)
             _count(site, piece, reference, splits, outcome)
             if site.written:
-                write(piece)
+                write(piece, np.where(splits == Split.TEST, reference, np.uint8(UNLABELLED)))
             if preview:
                 preview.add(piece, reference, splits == max(site.scored, default=Split.CUT))
     if preview:

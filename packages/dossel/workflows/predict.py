@@ -5,20 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dossel.config.imagery import INDICES
 from dossel.config.loading import PipelineSource, load_pipeline
-from dossel.config.schema import Pipeline
 from dossel.cube.store.folders import DiskFolder
 from dossel.errors import InputError
-from dossel.models.folder import ModelCard, load_card, load_network
+from dossel.models.folder import load_card, load_network
 from dossel.progress import Progress
 from dossel.sampling.splits import Split, whole_site
-from dossel.workflows.cautions import label_cautions
+from dossel.workflows.cautions import label_cautions, seen_cautions
 from dossel.workflows.compute import hire_workers, with_workers
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
 from dossel.workflows.mapping import SiteToMap, map_sites
+from dossel.workflows.modelling import matched_to
 from dossel.workflows.results import Results, data_fingerprint, write_findings
-from dossel.workflows.sites import check_imagery, check_inputs, find_regions, survey_sites
+from dossel.workflows.sites import check_imagery, find_regions, survey_sites
 from dossel.workflows.workspace import open_workspace
 
 
@@ -39,7 +38,7 @@ def predict(
     model, shown = Path(model).expanduser().absolute(), Progress(show=progress)
     card = load_card(model)
     load_network(model)
-    pipeline = _matched(load_pipeline(pipeline, with_workers(overrides, workers)), card)
+    pipeline = matched_to(load_pipeline(pipeline, with_workers(overrides, workers)), card)
     sources = find_all_sources(pipeline, shown, only=card.bands)
     check_imagery(sources, card.dates, card.pixel_metres, "the model's training imagery")
     regions = find_regions(pipeline, sources)
@@ -60,28 +59,11 @@ def predict(
             table = whole_site(survey, split)
             sites.append(SiteToMap(survey, table, scored, True, site.region, regions[site.name]))
         outcome = map_sites(model, sites, pipeline.map, workspace.staged, hired, shown)
-        outcome.notes += label_cautions(sources)
+        outcome.notes += label_cautions(sources) + seen_cautions(
+            [one.survey for one in sites if Split.TEST in one.scored], card
+        )
         facts = {"Ran on": str(hired), "Data fingerprint": data_fingerprint(cubes)}
         write_findings(workspace.staged, pipeline, card, outcome, facts, shown)
         publish_cubes(new)
         workspace.publish("maps", gather=True)
     return Results.of(workspace.out, model, outcome)
-
-
-def _matched(pipeline: Pipeline, card: ModelCard) -> Pipeline:
-    """Check the bands, add the model's indices, and put the classes in the model's order."""
-    data = pipeline.data
-    present = {name.lower() for name in data.variables(data.sites[0])}
-    if indices := [band for band in card.bands if band in INDICES and band not in present]:
-        pipeline = load_pipeline(pipeline, {"data.indices": [*data.indices, *indices]})
-    check_inputs(pipeline, card.bands, "The model")
-    if not any(site.labels for site in data.sites):
-        return pipeline
-    classes = data.classes or {}
-    if set(classes) != set(card.classes):
-        raise InputError(
-            f"data.classes names {', '.join(classes) or 'nothing'}, but the model maps "
-            f"{', '.join(card.classes)}. "
-            "Give the label values of each of those, or leave out `labels`."
-        )
-    return load_pipeline(pipeline, {"data.classes": {name: classes[name] for name in card.classes}})

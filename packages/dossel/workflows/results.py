@@ -9,7 +9,9 @@ from typing import Any, Self
 from dossel.config.schema import Pipeline
 from dossel.cube.store.layout import Cube
 from dossel.fingerprints import fingerprint
+from dossel.inference.results import write_index
 from dossel.models.folder import ModelCard
+from dossel.models.registry import family
 from dossel.progress import Progress
 from dossel.report.drawing import Picture
 from dossel.report.page import Findings, write_report
@@ -39,7 +41,7 @@ class Results:
 
     @classmethod
     def of(cls, out: Path, model: Path, outcome: Outcome, *tracking: str | None) -> Self:
-        maps = {name: out / "maps" / f"{name}.tif" for name in outcome.maps}
+        maps = {entry.name: out / "maps" / f"{entry.name}.tif" for entry in outcome.maps}
         return cls(out, model, outcome.metrics, outcome.areas, maps, *tracking)
 
     @property
@@ -68,6 +70,9 @@ def write_findings(
         if content:
             (folder / name).write_text(json.dumps(content, indent=2, allow_nan=False))
     network = card.architecture
+    heeded = (key for key in family(network.name).settings if hasattr(network, key))
+    model = ", ".join([network.name, *(f"{key} {getattr(network, key)}".lower() for key in heeded)])
+    write_index(folder, outcome.maps, card.classes, model, outcome.seconds)
     findings = Findings(
         name=pipeline.name,
         description=pipeline.description,
@@ -78,7 +83,7 @@ def write_findings(
         notes=outcome.notes,
         history=history,
         facts={
-            "Model": f"{network.name}, width {network.width}, depth {network.depth}",
+            "Model": model + f", majority filter {card.majority}" * (card.majority > 1),
             "Input": f"{', '.join(card.bands)}; {card.dates} date{'s' * (card.dates > 1)}",
             "Scaling": _SCALING[card.normalisation.scope],
             **facts,

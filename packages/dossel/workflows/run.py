@@ -1,7 +1,9 @@
 """The main job: from files to a trained model, maps, scores and a report."""
 
+import hashlib
 import os
 import shutil
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +13,7 @@ from dossel.config.loading import PipelineSource, load_pipeline, write_pipeline
 from dossel.config.schema import Pipeline
 from dossel.cube.store.folders import DiskFolder
 from dossel.fingerprints import fingerprint
+from dossel.inference.results import MAP_FOLDERS
 from dossel.models.folder import save_model
 from dossel.progress import Progress
 from dossel.report.drawing import Picture
@@ -20,15 +23,16 @@ from dossel.sampling.survey import Survey
 from dossel.tracking.names import flat_metrics
 from dossel.tracking.run import TrackedRun
 from dossel.training.checkpoint import Epoch, best_epoch
-from dossel.workflows.cautions import label_cautions
+from dossel.workflows.cautions import label_cautions, seen_cautions
 from dossel.workflows.compute import hire_workers, with_workers
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.fitting import fit
+from dossel.workflows.fitting import FIRST_WEIGHTS, fit
 from dossel.workflows.mapping import SiteToMap, map_sites
+from dossel.workflows.modelling import first_weights, settle_model
 from dossel.workflows.results import Results, data_fingerprint, write_findings
 from dossel.workflows.sites import SiteRegions, find_regions, survey_sites
 from dossel.workflows.study import Study, check_trainable, design_study
-from dossel.workflows.workspace import MAP_FOLDERS, Workspace, open_workspace
+from dossel.workflows.workspace import Workspace, open_workspace
 
 _GROUND = {
     Split.TRAIN: "Training",
@@ -53,36 +57,47 @@ def run(
     settings was cut short, training carries on from its last epoch. Raises `InputError` for a
     fault in the input, and earlier results are then as they were.
     """
-    pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
+    pipeline, start = settle_model(load_pipeline(pipeline, with_workers(overrides, workers)))
     shown = Progress(show=progress)
     sources = find_all_sources(pipeline, shown)
     regions = find_regions(pipeline, sources)
     with hire_workers(pipeline.compute, address) as hired:
-        check_trainable(pipeline, sources, hired.count)
+        check_trainable(pipeline, sources, hired.count, start)
+        first = first_weights(pipeline, sources[0].sample_dates, start)
         with open_workspace(out or Path("runs", pipeline.name)) as workspace:
             workspace.check_clear(sources)
             new = stage_cubes(sources, DiskFolder(workspace.out), hired.unless_embedded(), shown)
             cubes = [one.cube for one in new]
             surveys = survey_sites(sources, cubes, pipeline.inputs, shown)
-            study = design_study(pipeline, sources, surveys)
+            study = design_study(pipeline, sources, surveys, start)
 
             data = data_fingerprint(cubes)
             settings = pipeline.model_dump(mode="json", exclude={"compute"})
-            attempt = workspace.private / "training" / fingerprint([data, settings])
+            begun = first and hashlib.sha256(first).hexdigest()
+            attempt = workspace.private / "training" / fingerprint([data, settings, begun])
+            if first:
+                DiskFolder(attempt).write(FIRST_WEIGHTS, first)
             with TrackedRun(
                 pipeline.name, workspace.out / "mlflow", attempt / "mlflow-run"
             ) as tracked:
                 tags = {"workers": str(hired), "mlflow.note.content": pipeline.description or ""}
                 tracked.log_settings({**settings, "data_fingerprint": data}, tags)
+                started = time.monotonic()
                 checkpoint = fit(
                     study, attempt / "checkpoint.pt", hired, shown, partial(_log_epoch, tracked)
                 )
+                seconds = sum(e.seconds for e in checkpoint.history) or time.monotonic() - started
                 staged = workspace.staged
                 save_model(staged / "model", study.card, checkpoint.best_weights)
 
                 sites = _held_out_sites(pipeline, surveys, study, regions)
                 outcome = map_sites(staged / "model", sites, pipeline.map, staged, hired, shown)
+                outcome.seconds["training"] = round(seconds, 1)
                 outcome.notes += _notes(study) + label_cautions(sources)
+                if start:
+                    outcome.notes += seen_cautions(
+                        [s.survey for s in sites if s.written], start.card
+                    )
                 facts = _facts(pipeline, study, checkpoint.history)
                 facts |= {
                     "Ran on": str(hired),
@@ -146,13 +161,14 @@ def _notes(study: Study) -> list[str]:
 
 def _facts(pipeline: Pipeline, study: Study, history: list[Epoch]) -> dict[str, str]:
     train = pipeline.train
-    facts = {
-        "Training": (
+    facts = {"Started from": train.start_from} if train.start_from else {}
+    if history:
+        facts["Training"] = (
             f"{train.epochs} epochs of {study.plan.steps} steps, each of {train.batch} windows of "
-            f"{train.window} px; {train.loss} loss; peak learning rate {train.lr}; "
-            f"seed {train.seed}. The weights are those of epoch {best_epoch(history).number}."
+            f"{train.window} px; {train.loss} loss; {train.optimiser} at {train.lr}, "
+            f"{train.schedule}; seed {train.seed}. "
+            f"The weights are those of epoch {best_epoch(history).number}."
         )
-    }
     for split, title in _GROUND.items():
         if total := sum(pixels := study.pixels[split]):
             shares = (

@@ -2,25 +2,24 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dossel.config.schema import Pipeline
-from dossel.cube.ground import pixel_metres
+from dossel.cube.ground import LON_LAT, outline, pixel_metres
 from dossel.cube.sources import SiteSources
 from dossel.errors import InputError
 from dossel.models.folder import ModelCard
-from dossel.models.registry import Architecture, check_model_name
-from dossel.sampling.normalisation import fit_normalisation
+from dossel.models.registry import family
+from dossel.sampling.normalisation import Normalisation, fit_normalisation
 from dossel.sampling.plan import Plan, SplitSite, make_plan
 from dossel.sampling.splits import Split, SplitTable, assign_splits
 from dossel.sampling.survey import Survey
 from dossel.training.loop import Recipe
 from dossel.training.segmentation import Segmentation
-from dossel.workflows.sites import check_imagery, check_inputs, check_splits
-
-_MOST_CHANNELS_AT_DEPTH = 4096
+from dossel.workflows.modelling import Start, architecture_of
+from dossel.workflows.sites import check_imagery, check_splits
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,15 @@ class Study:
     plan: Plan
     recipe: Recipe
     task: Segmentation
+    sampled_pixels: int
+    """How many a model gets that is fitted at once."""
 
 
-def check_trainable(pipeline: Pipeline, sources: Sequence[SiteSources], workers: int) -> None:
+def check_trainable(
+    pipeline: Pipeline, sources: Sequence[SiteSources], workers: int, start: Start | None
+) -> None:
     """The checks that need no pixels."""
     model, train = pipeline.model, pipeline.train
-    check_model_name(model.name)
     if not pipeline.data.classes:
         raise InputError("data.classes is needed to train. Add it, as in {forest: 0, cleared: 1}.")
     for site in sources:
@@ -47,9 +49,12 @@ def check_trainable(pipeline: Pipeline, sources: Sequence[SiteSources], workers:
             raise InputError(
                 f"Site {site.name} has no `labels`. Add them, or map it with `dossel predict`."
             )
-    check_inputs(pipeline, pipeline.inputs, "The model")
     finest = min(sources, key=lambda site: pixel_metres(site.grid))
     check_imagery(sources, finest.sample_dates, pixel_metres(finest.grid), f"site {finest.name}")
+    if start:
+        check_imagery(
+            sources, start.card.dates, start.card.pixel_metres, "the model in train.start_from"
+        )
     if train.batch < workers:
         raise InputError(
             f"train.batch is {train.batch}, too few to give each of {workers} workers a window. "
@@ -60,15 +65,13 @@ def check_trainable(pipeline: Pipeline, sources: Sequence[SiteSources], workers:
             f"train.window is {train.window}, which model.depth {model.depth} shrinks to one "
             "pixel: too few for a worker with one window. Raise train.window or train.batch."
         )
-    if model.width * 2**model.depth > _MOST_CHANNELS_AT_DEPTH:
-        raise InputError(
-            f"model.width {model.width} doubled {model.depth} times is over "
-            f"{_MOST_CHANNELS_AT_DEPTH} channels. Lower model.width or model.depth."
-        )
 
 
 def design_study(
-    pipeline: Pipeline, sources: Sequence[SiteSources], surveys: Sequence[Survey]
+    pipeline: Pipeline,
+    sources: Sequence[SiteSources],
+    surveys: Sequence[Survey],
+    start: Start | None = None,
 ) -> Study:
     """Test ground has no part in anything that is fitted here."""
     data, model, train = pipeline.data, pipeline.model, pipeline.train
@@ -86,7 +89,12 @@ def design_study(
         elif len(sample := survey.sample_in(table == Split.VAL)):
             validating.append(sample)
     stretched = all(band.dtype == "uint8" and band.scale == 1 for band in learning[0].bands)
-    normalisation = fit_normalisation(training, validating, train.normalise, stretched)
+    if start:
+        normalisation = start.card.normalisation
+    elif family(model.name).reads:
+        normalisation = Normalisation.physical(len(pipeline.inputs))
+    else:
+        normalisation = fit_normalisation(training, validating, train.normalise, stretched)
     sites = []
     for survey in learning:
         sample = survey.sample_in(np.isin(splits[survey.site], [Split.TRAIN, Split.VAL]))
@@ -96,15 +104,25 @@ def design_study(
     plan = make_plan(sites, train)
 
     classes, dates = list(sources[0].classes), sources[0].sample_dates
-    architecture = Architecture(
-        model.name, len(pipeline.inputs) * dates, len(classes), model.width, model.depth
-    )
     metres = statistics.median(pixel_metres(survey.cube.grid) for survey in learning)
-    card = ModelCard(
-        pipeline.task, architecture, pipeline.inputs, dates, classes, normalisation, metres
+    ground = sorted({outline(survey.cube.grid, LON_LAT).bounds for survey in learning})
+    card = (
+        start.card
+        if start
+        else ModelCard(
+            pipeline.task,
+            architecture_of(pipeline, dates),
+            pipeline.inputs,
+            dates,
+            classes,
+            normalisation,
+            metres,
+            model.majority or family(model.name).majority,
+        )
     )
+    card = replace(card, ground=[*card.ground, *map(list, ground)])
     recipe = Recipe(
-        architecture=architecture,
+        architecture=card.architecture,
         epochs=train.epochs,
         steps=plan.steps,
         batch=train.batch,
@@ -112,6 +130,8 @@ def design_study(
         weight_decay=train.weight_decay,
         augment=train.augment,
         seed=train.seed,
+        optimiser=train.optimiser,
+        schedule=train.schedule,
     )
     extent = sum(survey.cube.grid.height * survey.cube.grid.width for survey in surveys)
     left_out = extent - sum(map(sum, pixels.values()))
@@ -123,4 +143,5 @@ def design_study(
         plan,
         recipe,
         Segmentation(len(classes), len(pipeline.inputs), train.loss),
+        model.pixels,
     )

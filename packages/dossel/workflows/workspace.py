@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from dossel.cube.sources import SiteSources
 from dossel.errors import InputError, without_credentials
+from dossel.inference.results import MAP_FOLDERS
 
-MAP_FOLDERS = "maps", "probabilities"
 PRIVATE = ".dossel"
 _FOLDERS = *MAP_FOLDERS, "cubes", "model", "previews", "chips"
 _IN_THE_WAY = "is in the way of a result. Move it, or give another --out."

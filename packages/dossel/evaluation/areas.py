@@ -1,0 +1,102 @@
+"""Areas and accuracies from a stratified sample, after Olofsson et al. 2014."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import beta
+
+Z = 1.96
+_EXPECTED_ACCURACY = 0.8
+_OMISSION_AT_EDGES = 0.75
+
+type Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Strata:
+    """Parts of a map that are sampled apart. Each lies within one mapped class."""
+
+    hectares: Floats
+    mapped: NDArray[np.int64]
+    edge: NDArray[np.bool_]
+    """Whether it is background beside another class, where most missed change lies."""
+
+
+def allocate(strata: Strata, precision: float, fewest: int) -> NDArray[np.int64]:
+    """Points for each stratum, so that each class's margin is about `precision` of its area.
+
+    This is Neyman's allocation, for a map that is right on four fifths of each class and misses as
+    much as it wrongly adds.
+    """
+    hectares, points = strata.hectares, np.full(len(strata.hectares), float(fewest))
+    for position in set(strata.mapped.tolist()) - {0}:
+        own = strata.mapped == position
+        missed = (1 - _EXPECTED_ACCURACY) * hectares[own].sum()
+        shares = np.where(own, _EXPECTED_ACCURACY, 0.0)
+        for part, share in (
+            (strata.edge, _OMISSION_AT_EDGES),
+            (~strata.edge & ~own, 1 - _OMISSION_AT_EDGES),
+        ):
+            if part.any():
+                shares[part] = min(0.5, missed * share / hectares[part].sum())
+        spread = hectares * np.sqrt(shares * (1 - shares))
+        points = np.maximum(
+            points, spread * spread.sum() / (precision * hectares[own].sum() / Z) ** 2
+        )
+    return np.ceil(points).astype(np.int64)
+
+
+def estimate(
+    hectares: Floats, mapped: NDArray[np.int64], answers: NDArray[np.int64], classes: list[str]
+) -> dict[str, Any]:
+    """`answers` counts the points of each stratum by their reference class."""
+    points = answers.sum(axis=1, keepdims=True)
+    shares, weights = answers / points, hectares[:, None]
+    variances = weights**2 * shares * (1 - shares) / np.maximum(points - 1, 1)
+    areas, own = weights * shares, mapped[:, None] == np.arange(len(classes))
+    below, above = _reach(hectares, answers)
+    found = {}
+    for position, name in enumerate(classes):
+        inside, area = own[:, position], float(areas[:, position].sum())
+        right, on_map = areas[inside, position].sum(), float(hectares[inside].sum())
+        hits, misses = variances[inside, position].sum(), variances[~inside, position].sum()
+        recall = right / area if area else math.nan
+        found[name] = {
+            "ha": area,
+            "low_ha": max(0.0, area - float(below[position])),
+            "high_ha": min(float(hectares.sum()), area + float(above[position])),
+            "margin_ha": Z * math.sqrt(hits + misses),
+            "mapped_ha": on_map,
+            "users_accuracy": _ratio(right, hits, on_map),
+            "producers_accuracy": _ratio(
+                right, (1 - recall) ** 2 * hits + recall**2 * misses, area
+            ),
+        }
+    return {
+        "points": int(points.sum()),
+        "accuracy": _ratio(areas[own].sum(), variances[own].sum(), hectares.sum()),
+        "classes": found,
+    }
+
+
+def _reach(hectares: Floats, answers: NDArray[np.int64]) -> tuple[Floats, Floats]:
+    """How far each class's interval reaches below and above its area.
+
+    The paper's margin takes a stratum in which no change was found for one that has none, and so
+    is too narrow for rare change. Here each stratum has Jeffreys's interval, and their reaches are
+    added as standard errors would be (Zou and Donner's MOVER).
+    """
+    points = answers.sum(axis=1, keepdims=True)
+    shares = answers / points
+    low, high = (beta.ppf(tail, answers + 0.5, points - answers + 0.5) for tail in (0.025, 0.975))
+    below, above = np.maximum(shares - low, 0), np.maximum(high - shares, 0)
+    return np.hypot.reduce(hectares[:, None] * below), np.hypot.reduce(hectares[:, None] * above)
+
+
+def _ratio(part: float, variance: float, whole: float) -> dict[str, float] | None:
+    if not whole:
+        return None
+    return {"value": float(part / whole), "margin": float(Z * math.sqrt(variance) / whole)}

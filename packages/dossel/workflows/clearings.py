@@ -1,0 +1,82 @@
+"""Turns maps into polygons."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from dossel.cube import vectors
+from dossel.cube.ground import LON_LAT, covering_box
+from dossel.cube.rasters import Raster, inspect_raster
+from dossel.cube.store.folders import DiskFolder, storage_faults
+from dossel.cube.vectors import VectorFile, append_polygons
+from dossel.errors import InputError
+from dossel.inference.clearings import ClearingFinder
+from dossel.inference.results import SavedMaps, open_maps
+from dossel.progress import Progress
+from dossel.report.examples import clearing_picture
+
+type Place = str | os.PathLike[str]
+
+_COLUMNS = "site", "class", "area_ha", "confidence", "after", "seen", "region"
+
+
+def find_clearings(
+    maps: Place,
+    out: Place,
+    *,
+    min_ha: float = 0.5,
+    known: Sequence[Place] = (),
+    progress: bool = True,
+) -> Path:
+    """Write the polygons of all classes but the background to `out`, a .gpkg or .geojson file.
+
+    `maps` is the output folder of `run` or `predict`, or one GeoTIFF. `known` are polygons, or
+    rasters above zero, of clearings to leave out. A picture goes beside the file.
+    """
+    path, shown = Path(out).expanduser().absolute(), Progress(show=progress)
+    sources = [Path(source).expanduser().absolute() for source in known]
+    if path.suffix.lower() not in (".gpkg", ".geojson") or path.resolve() in map(
+        Path.resolve, sources
+    ):
+        raise InputError(f"--out is {path}. Give a .gpkg or .geojson file that is not an input.")
+    if not 0 <= min_ha < np.inf:
+        raise InputError(f"--min-ha is {min_ha}. Give 0 or more hectares.")
+    saved = open_maps(Path(maps).expanduser())
+    earlier = [_known(source, saved) for source in sources]
+    finders = [ClearingFinder(one, saved.classes, earlier) for one in saved.maps]
+    with storage_faults("write to", DiskFolder(path.parent)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".dossel-") as folder:
+            draft, places = Path(folder, f"{path.stem}.gpkg"), [np.empty((0, 3))]
+            for found in (found for finder in finders for found in finder.find(min_ha, shown)):
+                append_polygons(draft, found.shapes, found.rows, LON_LAT)
+                centres = shapely.get_coordinates(shapely.centroid(found.shapes))
+                places.append(np.column_stack([centres, found.rows["area_ha"]]))
+            if not draft.exists():
+                append_polygons(draft, np.empty(0, object), pd.DataFrame(columns=_COLUMNS), LON_LAT)
+            vectors.convert(draft, draft.with_suffix(path.suffix.lower())).replace(path)
+        everything = np.concatenate(places)
+        picture = path.with_name(f"{path.name}.jpg")
+        picture.write_bytes(clearing_picture(*everything.T).content)
+    shown.note(
+        f"{len(everything):,} polygons of {everything[:, 2].sum():,.1f} ha. Picture: {picture}"
+    )
+    return path
+
+
+def _known(path: Path, saved: SavedMaps) -> Raster | VectorFile:
+    source: Raster | VectorFile
+    if path.suffix.lower() in vectors.SUFFIXES:
+        source = VectorFile(path, None, None, "--known")
+        near = any(source.reaches(one.grid) for one in saved.maps)
+    else:
+        source = inspect_raster(path, None)
+        near = any(covering_box(source.grid, one.grid) for one in saved.maps)
+    if not near:
+        raise InputError(f"--known: {path} lies over none of the maps. Check the file and its CRS.")
+    return source
