@@ -1,6 +1,7 @@
 """Small simulated Landsat and Sentinel-2 products, laid out as the agencies ship them."""
 
 import json
+from hashlib import sha3_256
 
 import numpy as np
 import rasterio
@@ -67,6 +68,14 @@ def write_safe(folder, day, baseline, red, scl=4, metadata=True):
         place = {"crs": UTM, "transform": utm(metres=metres), "reversible": True, "quality": 100}
         with rasterio.open(granule / f"{name}.jp2", "w", "JP2OpenJPEG", **shape, **place) as file:
             file.write(values, 1)
+    (safe / "manifest.safe").write_text(
+        "".join(
+            f'<fileLocation locatorType="URL" href="./{file.relative_to(safe)}"/>\n'
+            f'<checksum checksumName="SHA3-256">'
+            f"{sha3_256(file.read_bytes()).hexdigest()}</checksum>"
+            for file in safe.rglob("*.jp2")
+        )
+    )
     offsets = '<BOA_ADD_OFFSET band_id="0">-1000</BOA_ADD_OFFSET>' * (float(baseline) >= 4)
     if metadata:
         (safe / "MTD_MSIL2A.xml").write_text(

@@ -167,6 +167,8 @@ def test_a_static_catalogue_on_disk_is_read(tmp_path, server):
     root.normalize_and_save(str(tmp_path / "stac"), pystac.CatalogType.SELF_CONTAINED)
     assert middle(search(tmp_path, server, catalogue="stac/catalog.json")) == [0.15]
     assert not server.requests
+    (tmp_path / "search.json").write_text(json.dumps(server.items))
+    assert middle(search(tmp_path, server, catalogue="search.json")) == [0.15]
 
 
 def test_faults_of_a_search_are_named(tmp_path, server):

@@ -15,7 +15,9 @@ from tests import scenes
 @pytest.fixture(scope="module")
 def rivals(trained, tmp_path_factory):
     """The usual run, and a forest of one tree on the same sites."""
-    model = {"model": {"name": "forest", "trees": 1, "pixels": 100, "majority": 1}}
+    model = {
+        "model": {"name": "forest", "trees": 1, "pixels": 100, "majority": 1, "inputs": ["red"]}
+    }
     out = tmp_path_factory.mktemp("rivals") / "one-tree"
     return trained[1], dossel.run(trained[0], out, overrides=model, progress=False)
 

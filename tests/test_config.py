@@ -42,7 +42,7 @@ def test_values_mean_what_was_typed(tmp_path, encoding):
 def test_dated_images_are_put_oldest_first(tmp_path, spelling):
     text = PIPELINE.replace("a.tif", f"{{2018-01-02: new.tif, {spelling}: old.tif}}")
     site = load(tmp_path, text).data.sites[0]
-    assert site.dates == [date(2017, 7, 18), date(2018, 1, 2)]
+    assert [day.first for day in site.dates] == [date(2017, 7, 18), date(2018, 1, 2)]
     assert site.images == [["old.tif"], ["new.tif"]]
 
 

@@ -3,12 +3,14 @@
 from datetime import date
 
 import numpy as np
+import pyogrio.raw
 import pytest
 import shapely
 
 import dossel
 from dossel import InputError
-from tests.scenes import build, pixel_box, read_raster, utm, write_features, write_raster
+from tests.products import cube_of, write_landsat
+from tests.scenes import UTM, build, pixel_box, read_raster, utm, write_features, write_raster
 
 DATED = {"2018-08-01": "image.tif", "2019-08-01": "image.tif", "2020-08-01": "image.tif"}
 CALIFORNIA_BANDS = ["blue", "green", "red", "nir", "swir2"]
@@ -87,6 +89,53 @@ def test_dated_polygons_go_to_the_pair_that_saw_them(tmp_path, labels_of, dates)
     assert labels_of(entry, DATED).tolist() == [0, 1, 1, 255, 0, 0]
     assert labels_of(entry, {"2019-08-01": "image.tif"}).tolist() == [1, 1, 0, 255, 0, 0]
     assert labels_of(entry | {"period": 2020}).tolist() == [0, 0, 1, 255, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("images", "composite"),
+    [
+        ({2019: "downloads/*20190801*", 2020: "downloads/*20200801*"}, {}),
+        ("downloads", {"every": "year", "months": [7, 8, 9], "period": "2019/2020-08"}),
+    ],
+)
+def test_labels_are_timed_by_what_the_scenes_can_show(tmp_path, images, composite):
+    for day in "20190801", "20200801":
+        write_landsat(tmp_path / "downloads", day, 9000)
+    days = ["2019-03-01", "2019-10-01", "2020-05-01", "2020-09-15"]
+    write_features(tmp_path / "a.gpkg", row_of_boxes(4), day=days)
+    site = {"labels": {"file": "a.gpkg", "date": "day"}}
+    assert cube_of(tmp_path, images, site, composite=composite).labels[0, :4].values.tolist() == [
+        0,
+        1,
+        1,
+        0,
+    ]
+
+
+def test_a_large_file_with_an_empty_year_is_read_like_a_small_one(tmp_path, labels_of, monkeypatch):
+    monkeypatch.setattr("dossel.cube.vectors._SMALL_FILE_BYTES", 0)
+    shapes, years = (
+        shapely.to_wkb([*row_of_boxes(2), pixel_box(900, 900, 1, 1)]),
+        np.array([2019, 2020, 0]),
+    )
+    empty = {"field_mask": [years == 0], "geometry_type": "Polygon", "crs": UTM}
+    pyogrio.raw.write(tmp_path / "a.gpkg", shapes, [years], ["year"], **empty)
+    assert labels_of({"file": "a.gpkg", "date": "year", "period": 2020}).tolist() == [
+        0,
+        1,
+        0,
+        0,
+        0,
+        0,
+    ]
+
+
+def test_prodess_base_year_is_not_taken_for_change(tmp_path, labels_of):
+    write_raster(tmp_path / "prodes.tif", np.array([[100, 7, 8, 100, 100, 100]], np.uint8))
+    entry = {"prodes": "prodes.tif", "legend": {7: "d2007", 8: "d2008", 100: "Floresta"}}
+    assert labels_of(entry, {2008: "image.tif"}).tolist() == [0, 1, 1, 0, 0, 0]
+    with pytest.raises(InputError, match="holds loss from 2008"):
+        labels_of(entry, {2006: "image.tif", 2008: "image.tif"})
 
 
 def test_prodes_codes_are_read_through_their_legend(tmp_path, labels_of):
@@ -188,7 +237,13 @@ def test_an_area_bounds_imagery_and_labels(tmp_path, labels_of):
         ({"file": "a.gpkg", "date": "vague"}, {"images": DATED}, "cannot be told apart"),
         ({"file": "a.gpkg", "date": "kind"}, {"images": DATED}, "'fire' is not a date"),
         ({"file": "a.gpkg", "date": "year"}, {}, "the images are not"),
-        ({"file": "a.gpkg", "date": "year", "period": 2030}, {}, "end on 2019-12-31"),
+        ({"file": "a.gpkg", "date": "year", "period": 2030}, {}, "to 2019-12-31"),
+        ({"file": "a.gpkg", "date": "year"}, {"images": DATED}, "to 2019-12-31"),
+        (
+            {"file": "a.gpkg", "date": "day"},
+            {"images": {2018: "image.tif", 2019: "image.tif"}},
+            "only by year",
+        ),
         ({"file": "image.tif", "attribute": "kind"}, {}, "is for polygons"),
         ("points.gpkg", {}, "points or lines"),
         ("far.gpkg", {}, "does not overlap"),
@@ -204,6 +259,7 @@ def test_faults_are_named(tmp_path, labels_of, labels, data, message):
         "kind": ["fire", "logging"],
         "vague": ["01/02/2019", "03/04/2019"],
         "year": [2018, 2019],
+        "day": ["2018-03-01", "2019-03-01"],
     }
     write_features(tmp_path / "a.gpkg", row_of_boxes(2), **columns)
     write_features(tmp_path / "points.gpkg", [shapely.Point(utm() @ (1, 0.5))])

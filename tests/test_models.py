@@ -33,6 +33,8 @@ def test_every_model_keeps_any_size_trains_all_its_weights_and_reloads(name):
     network, channels = small(name)
     if isinstance(network, Fitted):
         network.fit(np.random.default_rng(0).random((99, channels), "f4"), np.arange(99) % 3, 0)
+    for weights in network.parameters():  # some start at zero, which would stop others' gradients
+        weights.data += 0.01
     for shape in (64, 64), (200, 200), (37, 5):
         images = torch.randn(2, channels, *shape)
         logits = network(images)

@@ -143,6 +143,33 @@ def test_a_zipped_safe_is_masked_and_its_cloud_does_not_bleed(tmp_path):
     assert json.loads(cube.attrs["sources"])[0][0]["cloud"] == 12.5
 
 
+def test_offsets_can_be_stated_for_downloads(tmp_path):
+    safe = write_safe(tmp_path / "downloads", "20220701", "04.00", 1500)
+    whole_sensor = {"sensor": {"name": "sentinel-2-l2a", "offset": 0}}
+    for stated in (
+        {"scene_offsets": {safe.name: 0}},
+        {"scene_offsets": {"sentinel-2-l2a": 0}},
+        whole_sensor,
+    ):
+        np.testing.assert_allclose(cube_of(tmp_path, **SENTINEL | stated).red, 0.15)
+    with pytest.raises(InputError, match="S2B_typo names no scene"):
+        cube_of(tmp_path, scene_offsets={"S2B_typo": 0}, **SENTINEL)
+
+
+def test_the_grid_is_that_of_the_finest_band_asked_for(tmp_path):
+    write_safe(tmp_path / "downloads", "20220701", "04.00", 1500)
+    assert cube_of(tmp_path, **SENTINEL | {"bands": ["swir1"]}).swir1.shape == (1, 20, 20)
+
+
+def test_a_scene_that_cannot_be_unpacked_is_not_passed_over(tmp_path):
+    product = write_landsat(tmp_path / "downloads", "20200701", 9000)
+    shutil.make_archive(product, "gztar", product)
+    assert scenes_in(cube_of(tmp_path)) == [[product.name]]
+    shutil.rmtree(product)
+    with pytest.raises(InputError, match=r"tar\.gz looks like a scene"):
+        cube_of(tmp_path)
+
+
 def test_a_pass_over_midnight_in_greenwich_is_one_observation(tmp_path):
     place = {"crs": "EPSG:32755", "transform": utm(500_000, 6_000_000)}
     write_landsat(tmp_path / "downloads", "20200701", 9000, at="23:59", **place)
@@ -204,7 +231,7 @@ def test_layers_and_indices_join_the_bands(tmp_path):
     np.testing.assert_allclose(cube.ndvi[:, :, :38], (nir - red) / (nir + red), atol=5e-5)
     np.testing.assert_allclose(cube.elevation[1, 5, 1:19], np.arange(1, 19) * 30 - 15)
     assert cube.vh[:, 0, 0].values.tolist() == [-10, -7]
-    assert not cube.valid[:, :, 38:].any()  # no elevation there
+    assert cube.red[:, :, 38:].isnull().all()  # no elevation there
 
 
 @pytest.mark.parametrize(
@@ -230,21 +257,26 @@ def test_faults_are_named(tmp_path, data, message):
         cube_of(tmp_path, **data)
 
 
-@pytest.mark.parametrize("damage", ["cut", "garbled", "cut tar", "cut jp2"])
+@pytest.mark.parametrize(
+    "damage", ["cut", "garbled", "cut tar", "garbled tar", "cut jp2", "garbled jp2"]
+)
 def test_a_corrupt_scene_is_named_and_the_rerun_finishes(tmp_path, damage):
     noise = np.random.default_rng(0).integers(7000, 9000, (3, 600, 600))
     product, settings = write_landsat(tmp_path / "downloads", "20200701", noise), {}
     file = next(product.glob("*B4.TIF"))
-    if damage == "cut tar":
+    if "tar" in damage:
         file = tmp_path / shutil.make_archive(product, "tar", product)
         shutil.rmtree(product)
-    elif damage == "cut jp2":
+    elif "jp2" in damage:
         shutil.rmtree(product)
         safe = write_safe(tmp_path / "downloads", "20220701", "04.00", noise[0, :40, :40])
         file, settings = next(safe.rglob("*B04_10m.jp2")), SENTINEL
     whole = file.read_bytes()
-    garbled = whole[:20_000] + bytes(5000) + whole[25_000:]
-    file.write_bytes(garbled if damage == "garbled" else whole[: len(whole) * 4 // 5])
+    half = len(whole) // 2
+    garbled = (
+        bytes(2 * half) if "tar" in damage else whole[:half] + bytes(200) + whole[half + 200 :]
+    )
+    file.write_bytes(garbled if "garbled" in damage else whole[: len(whole) * 4 // 5])
     with pytest.raises(InputError, match=rf"{file.name} is truncated"):
         cube_of(tmp_path, **settings)
     with pytest.raises(InputError, match="not a finished"):

@@ -98,7 +98,7 @@ class Composite(Section):
     months: Annotated[list[Annotated[int, Field(ge=1, le=12)]], OneOrMore] = []
     """The months to take scenes from. A year starts with the first one listed."""
     skip_empty: bool = False
-    """Leaves out a date that has no usable scene, which is otherwise an error."""
+    """Leaves out a date that has no scene within the limits, which is otherwise an error."""
     max_cloud: Percent = 100
     """Drops scenes with more cloud, in percent: by their metadata, or else over the site."""
     clearest: int | None = Field(None, ge=1, le=1000)

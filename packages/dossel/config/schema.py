@@ -1,6 +1,5 @@
 """What a pipeline file may hold. Descriptions here are the reference in docs/pipeline.md."""
 
-from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -32,7 +31,7 @@ class Site(Section):
     """Names the site's cube and maps."""
     images: list[Patterns] | None = Field(None, min_length=1, max_length=MAX_DATES)
     """A file, glob or list of files for each date, oldest first; or a mapping by date."""
-    dates: list[date] | None = None
+    dates: list[Days] | None = None
     """The date of each entry of `images`. Filled in when `images` is a mapping."""
     area: AnyArea | None = None
     """Bounds the cube, sampling and scoring. A list stands for `bbox`, and a path for `file`."""
@@ -56,16 +55,15 @@ class Site(Section):
             return site
         if not isinstance(site["images"], dict):
             return {**site, "images": as_list(site["images"])}
-        dated = [(parse_period(day).first, files) for day, files in site["images"].items()]
+        dated = [(parse_period(day), files) for day, files in site["images"].items()]
         dated.sort(key=lambda entry: entry[0])
         return {**site, "dates": [day for day, _ in dated], "images": [f for _, f in dated]}
 
     @model_validator(mode="after")
     def _dates_fit_images(self) -> Self:
-        if self.dates and (
-            len(self.dates) != len(self.images or ()) or self.dates != sorted(set(self.dates))
-        ):
-            given = ", ".join(map(str, self.dates))
+        starts = [period.first for period in self.dates or ()]
+        if starts and (len(starts) != len(self.images or ()) or starts != sorted(set(starts))):
+            given = ", ".join(map(str, self.dates or ()))
             raise ValueError(f"dates {given}: give each image a date of its own, oldest first")
         firsts = [period.first for period in self.periods or ()]
         if firsts != sorted(set(firsts)):

@@ -27,6 +27,15 @@ class Period(NamedTuple):
     def __str__(self) -> str:
         return str(self.first) if self.first == self.last else f"{self.first}/{self.last}"
 
+    @property
+    def is_year(self) -> bool:
+        return (self.last - self.first).days > 360
+
+    @property
+    def year(self) -> int:
+        """The one that most of it lies in."""
+        return (self.first + (self.last - self.first) / 2).year
+
     def holds(self, day: date) -> bool:
         return self.first <= day <= self.last
 
@@ -104,8 +113,6 @@ Percent = Annotated[float, Field(ge=0, le=100)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Days = Annotated[Period, PlainValidator(parse_period), PlainSerializer(str)]
-FirstDay = Annotated[date, BeforeValidator(lambda value: parse_period(value).first)]
-LastDay = Annotated[date, BeforeValidator(lambda value: parse_period(value).last)]
 Value = Annotated[int | float | str, Field(union_mode="left_to_right")]
 Values = Annotated[list[Value], OneOrMore, Field(min_length=1)]
 

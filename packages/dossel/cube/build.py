@@ -68,16 +68,18 @@ class Piece:
             pixels = sources.imagery.read(target, own, inside, kept)
         else:
             pixels = sources.imagery.read(target, own)
-        layers, valid = dict(zip(own, pixels.layers, strict=True)), pixels.valid & inside
+        layers = dict(zip(own, pixels.layers, strict=True))
+        measured = inside.copy()
         for layer, band in zip(sources.layers, cube.bands[len(own) :], strict=False):
-            layers[band], measured = layer.read(target, band)
-            valid &= measured
+            layers[band], known = layer.read(target, band)
+            measured &= known
         for band in cube.select(sources.indices):
             layers[band] = stored_index(band.name, layers)
-        invalid = ~valid
+        valid = pixels.valid & measured
         for band, values in layers.items():
-            if band not in own or not cube.counted:  # a composite has marked its own gaps
-                np.copyto(values, band.blank, where=invalid, casting="unsafe")
+            # A composite has marked the gaps of each band itself.
+            shown = measured if cube.counted and band in own else valid
+            np.copyto(values, band.blank, where=~shown, casting="unsafe")
             cube.write(band.name, self.time, box, values)
         for name, values in {"valid": valid, **pixels.counts}.items():
             cube.write(name, self.time, box, values)

@@ -116,6 +116,11 @@ class SourceFinder:
         self._bands = bands or data.bands[:1]  # something must give the grid
         self._archive = Archive(data, self._bands, folder) if data.sensor else None
 
+    @property
+    def unused_offsets(self) -> list[str]:
+        """The keys of data.scene_offsets that have fitted no scene so far."""
+        return sorted(self._archive.unused_offsets) if self._archive else []
+
     def _wanted(self, name: str) -> bool:
         return not self._only or name.lower() in self._only
 
@@ -134,7 +139,7 @@ class SourceFinder:
             dates = [self._plain_date(patterns, owner) for patterns in site.images or ()]
             images = dates
             grid, outline = self._plain_grid([f for d in dates for f in d.files], ground, owner)
-            periods = [Period(day, day) for day in site.dates] if site.dates else None
+            periods = site.dates
             origins = zip(*(date.origins for date in dates), strict=True)
             bands = list(map(stored_band, self._bands, origins))
         layers = [

@@ -167,6 +167,11 @@ class _Source:
             if function == "read":
                 return pyogrio.raw.read(self.path, layer=self.layer, force_2d=True, **options)
             return getattr(pyogrio, function)(self.path, **options)
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.key}: the text in {self.path} is not in the encoding that it declares "
+                f"({error}). For a Shapefile, write the right one in its .cpg file, such as 1252."
+            ) from None
         except (DataSourceError, DataLayerError) as error:
             raise InputError(
                 f"{self.key}: cannot read {self.path} ({error}). Give a GeoPackage, GeoJSON, or "

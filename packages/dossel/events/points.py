@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from dossel.config.events import Feature
 from dossel.cube.labels.timing import column_dates
+from dossel.cube.vectors import cell
 from dossel.events.rasters import Degrees
 from dossel.events.squares import ACROSS, KILOMETRE, Columns, Sums
 from dossel.tables import Table, read_table
@@ -59,7 +60,10 @@ class PointFeature:
         }
         for column, found in sums.items():
             columns |= found.columns(f"{self.name}_{column}", 0)
-        return columns
+        if self._years is None:
+            return columns
+        known = np.isin(years, self._years)  # a table without a year says nothing of it
+        return {name: np.where(known, values, np.nan) for name, values in columns.items()}
 
     def _near(self, lon: Degrees, lat: Degrees, years: NDArray[np.int64]) -> NDArray[np.int64]:
         """The event, the square and the point of each point that lies in a square."""
@@ -89,7 +93,9 @@ def _degrees(table: Table, column: str, limit: float) -> Degrees:
 def _years(table: Table, column: str) -> NDArray[np.int64]:
     texts = table.cells[column]
     dates = column_dates(list(texts.unique()), f"The column {column} of {table.path}")
-    years = texts.map({text: when.first.year for text, when in dates.items()})
+    years = texts.map(
+        {text: dates[cell(text)].year for text in texts.unique() if cell(text) in dates}
+    )
     if years.isna().any():
         raise table.fault(years.isna().idxmax(), column, "Give the point's date")
     return np.asarray(years, np.int64)

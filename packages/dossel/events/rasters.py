@@ -52,13 +52,13 @@ class RasterFeature:
         return {k: v for name in sums for k, v in sums[name].shares(f"{self.name}_{name}").items()}
 
 
-def values_at(raster: Raster, lon: Degrees, lat: Degrees) -> NDArray[np.float64]:
-    """NaN where the raster has none."""
+def values_at(tiles: Sequence[Raster], lon: Degrees, lat: Degrees) -> NDArray[np.float64]:
+    """NaN where no tile has one."""
     found = np.full(len(lon), np.nan)
-    for events, rows, columns in _groups(raster.grid, lon, lat, 0):
+    for events, rows, columns in _groups(tiles[0].grid, lon, lat, 0):
         box = _around(rows, columns, 0)
         place = np.floor(rows).astype(int) - box.top, np.floor(columns).astype(int) - box.left
-        found[events] = _read([raster], raster.grid.part(box))[place]
+        found[events] = _read(tiles, tiles[0].grid.part(box))[place]
     return found
 
 

@@ -15,6 +15,7 @@ from dossel.cube.files import all_matches, matches
 from dossel.cube.grid import Box
 from dossel.cube.ground import (
     LON_LAT,
+    aligned_box,
     clipped,
     covered,
     covering_box,
@@ -74,10 +75,10 @@ class EventFinder:
                     f"events.regions: no polygon of {polygons.path} lies over the map. "
                     "Check its CRS."
                 )
-        self._drivers = None
+        self._drivers = []
         if settings.drivers:
-            (path, *_) = matches(settings.drivers.file, folder, "events.drivers")
-            (self._drivers,) = self._over([inspect_raster(path, crs)], "events.drivers")
+            paths = matches(settings.drivers.file, folder, "events.drivers")
+            self._drivers = self._over([inspect_raster(p, crs) for p in paths], "events.drivers")
         self._features = [self._feature(*entry) for entry in settings.features.items()]
 
     def _over(self, tiles: list[Raster], key: str) -> list[Raster]:
@@ -93,13 +94,18 @@ class EventFinder:
         paths = all_matches(feature.table or feature.raster or [], self._folder, key)
         if feature.table:
             return PointFeature(name, feature, paths)
-        tiles = []
+        tiles: list[Raster] = []
         for tile in self._over([inspect_raster(path, self._crs) for path in paths], key):
             if tile.count < feature.band or tile.pixel_metres < _FINEST_FEATURE_METRES:
                 raise InputError(
                     f"{key}: {tile.path} has {tile.count} bands of {tile.pixel_metres:.2g} m "
                     f"pixels. Give one with a band {feature.band}, and pixels of at least "
                     f"{_FINEST_FEATURE_METRES} m."
+                )
+            if tiles and not aligned_box(tiles[0].grid, tile.grid):
+                raise InputError(
+                    f"{key}: the pixels of {tile.path} and {tiles[0].path} do not coincide, so "
+                    "their sums cannot be compared. Give tiles of one grid."
                 )
             fill = tile.nodata if feature.nodata is None else feature.nodata
             tile = tile.keeping([index == feature.band for index in tile.indexes])

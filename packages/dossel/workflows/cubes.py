@@ -17,7 +17,7 @@ from dossel.cube.sources import DateSources, SiteSources, SourceFinder
 from dossel.cube.store.folders import DiskFolder, Folder, Place, open_folder, storage_faults
 from dossel.cube.store.layout import Cube, date_part, label_part
 from dossel.cube.store.staging import Update, marker, publish, start_update
-from dossel.errors import InputError
+from dossel.errors import InputError, listing
 from dossel.parallel import Spread, Threads
 from dossel.progress import Progress
 from dossel.workflows.compute import Workers, hire_workers, with_workers
@@ -57,7 +57,13 @@ def find_all_sources(
 ) -> list[SiteSources]:
     finder, sites = SourceFinder(pipeline.data, pipeline.folder, only), pipeline.data.sites
     shown = progress or Progress(show=False)
-    return list(shown.track("Finding inputs", map(finder.find, sites), len(sites)))
+    found = [finder.find(site) for site in shown.track("Finding inputs", sites, len(sites))]
+    if unused := finder.unused_offsets:
+        raise InputError(
+            f"data.scene_offsets: {listing(unused)} names no scene or collection in use. Remove "
+            "it, or copy the name from `dossel cube build --dry-run`."
+        )
+    return found
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,12 @@ class StagedCube:
     @property
     def cube(self) -> Cube:
         return self.update.cube
+
+    @property
+    def empty_dates(self) -> list[str | None]:
+        """Those to which no scene gave a clear pixel."""
+        parts = (self.update.before or {}).get("parts", {}) | self.notes
+        return [day for t, day in enumerate(self.cube.dates) if not parts[date_part(t)]["sources"]]
 
 
 @dataclass(frozen=True)
@@ -108,6 +120,9 @@ def stage_cubes(
         spread = workers.for_blocks(progress)
         measured = list(Threads()(_measured, labels))
         _build("Drawing labels", measured, spread, progress, staged)
+    for name, one in staged.items():
+        if empty := one.empty_dates:
+            progress.note(f"Site {name}: no scene has a clear pixel for {listing(empty)}")
     return list(staged.values())
 
 

@@ -1,6 +1,7 @@
 """Makes a table of loss events, and the cubes around them."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ from dossel.progress import Progress
 from dossel.report.examples import event_picture
 from dossel.tables import append_rows
 from dossel.workflows.compute import hire_workers, with_workers
-from dossel.workflows.cubes import draw_cubes, publish_cubes, stage_cubes
+from dossel.workflows.cubes import StagedCube, draw_cubes, publish_cubes, stage_cubes
 from dossel.workflows.inventory import inputs_of
 from dossel.workflows.workspace import open_workspace
 
@@ -67,10 +68,12 @@ def find_events(
             shown.note(
                 f"{len(sources):,} tiles: {len(inputs):,} inputs, about {size:,.1f} MB to read"
             )
-            if not dry_run:
+            if dry_run and (workspace.out / "tiles.csv").exists():
+                shutil.copy(workspace.out / "tiles.csv", workspace.staged)  # or it would be removed
+            elif not dry_run:
                 new = stage_cubes(sources, DiskFolder(workspace.out), hired, shown)
                 draw_cubes(new[:8], DiskFolder(workspace.out), hired, shown)
-                append_rows(workspace.staged / "tiles.csv", _with_cubes(chosen, sources))
+                append_rows(workspace.staged / "tiles.csv", _with_cubes(chosen, new))
                 publish_cubes(new)
         workspace.publish("events")
     shown.note(f"Picture: {workspace.out / 'events.jpg'}")
@@ -135,13 +138,9 @@ def _tile_sources(
     return sources
 
 
-def _with_cubes(events: pd.DataFrame, sources: list[SiteSources]) -> pd.DataFrame:
-    tiles = [
-        (
-            site.name,
-            f"cubes/{site.name}.zarr",
-            " ".join(str(p.first.year) for p in site.periods or ()),
-        )
-        for site in sources
-    ]
+def _with_cubes(events: pd.DataFrame, staged: list[StagedCube]) -> pd.DataFrame:
+    tiles = []
+    for one in staged:
+        years = [str(date)[:4] for date in one.cube.dates if date not in one.empty_dates]
+        tiles.append((one.cube.site, f"cubes/{one.cube.site}.zarr", " ".join(years)))
     return pd.DataFrame(tiles, columns=["event", "cube", "years"]).merge(events, on="event")

@@ -117,13 +117,14 @@ class PolygonFile:
         """A polygon without a date may or may not count, so its ground is left unlabelled."""
         dates = column_dates(self._file.values(column), f"The column {column} of {self._file.path}")
         inside = {text: interval.holds(when, owner) for text, when in dates.items()}
-        if not any(inside.values()) and not any(d.first > interval.until for d in dates.values()):
-            latest = max((when.last for when in dates.values()), default="no date")
+        if dates and not interval.is_within(list(dates.values()), owner):
             raise InputError(
-                f"{owner}: the polygons of {self._file.path} end on {latest}, and say nothing of "
-                f"the time after {interval.after}. Give a newer file, or key `labels` by date."
+                f"{owner}: the polygons of {self._file.path} run from "
+                f"{min(dates.values()).first} to {max(dates.values()).last}, and cannot speak for "
+                f"all the time until {interval.until}. Give a fuller file, or the labels a "
+                "`period` that they cover."
             )
-        texts = [str(value) for value in self._polygons.columns[column]]
+        texts = list(map(cell, self._polygons.columns[column]))
         kept = np.array([inside.get(text, True) for text in texts], bool)
         ranks = np.where([text in inside for text in texts], self._ranks, np.uint8(HIDDEN))
         return self._polygons[kept], ranks[kept]

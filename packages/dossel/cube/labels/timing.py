@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from dossel.config.values import Period, parse_period
-from dossel.cube.vectors import cell
+from dossel.cube.vectors import Cell, cell
 from dossel.errors import InputError, listing
+
+_YEAR = timedelta(366)
 
 
 @dataclass(frozen=True)
@@ -16,36 +18,65 @@ class Interval:
 
     after: date
     until: date
+    _years: range
+    stated: bool
+    """Whether the user gave it."""
+    vague: bool = False
+    """Whether an image is known only by its year."""
 
     @classmethod
     def of(cls, period: Period | None, dates: Sequence[Period] | None, owner: str) -> "Interval":
         """By default, between a sample's first and last dates. One date shows all change so far."""
         if period:
-            return cls(period.first - timedelta(1), period.last)
+            before = period.first - timedelta(1)
+            return cls(before, period.last, range(before.year + 1, period.last.year + 1), True)
         if not dates:
             raise InputError(
                 f"{owner}: the labels are dated, and the images are not. Give `images` as a "
                 "mapping by date, or the labels a `period`, as in 2018/2020."
             )
-        return cls(dates[0].last if len(dates) > 1 else date.min, dates[-1].last)
+        first, last = dates[0] if len(dates) > 1 else Period(date.min, date.min), dates[-1]
+        years = range(first.year + 1, last.year + 1)
+        return cls(first.last, last.last, years, False, first.is_year or last.is_year)
+
+    @property
+    def is_change(self) -> bool:
+        """Whether it was taken from between two images."""
+        return not self.stated and self.after > date.min
 
     def years(self, owner: str) -> range:
         """For labels that give only a year, which may be PRODES's, from August to July."""
-        if self.after.year == self.until.year:
+        if not self._years:
             raise InputError(
                 f"{owner}: the labels give years, and cannot tell what changed between "
                 f"{self.after} and {self.until}. Give them a `period`, such as {self.until.year}."
             )
-        return range(self.after.year + 1, self.until.year + 1)
+        return self._years
 
     def holds(self, when: Period, owner: str) -> bool:
-        if (when.last - when.first).days > 360:
-            return when.first.year in self.years(owner)
+        if when.is_year:
+            return when.year in self.years(owner)
+        if self.vague:
+            raise InputError(
+                f"{owner}: the labels are dated by day, and the images only by year. Give each "
+                "image its day or the composites their `months`, or name a column of years in "
+                "`date`, or give the labels a `period`."
+            )
         return self.after < when.first <= self.until
 
+    def is_within(self, known: Sequence[Period], owner: str) -> bool:
+        """Whether labels of these dates can speak for it. Polygons do not say when they end."""
+        first, last = min(when.first for when in known), max(when.last for when in known)
+        if self.stated:
+            return first <= self.until and self.after < last
+        if all(when.is_year for when in known):
+            years = self.years(owner)
+            return years[-1] <= last.year and (not self.is_change or first.year <= years[0])
+        return self.until - last < _YEAR and (not self.is_change or first - self.after < _YEAR)
 
-def column_dates(values: Sequence[object], column: str) -> dict[str, Period]:
-    """Each value's date, by its text. Day and month are told apart over the whole column."""
+
+def column_dates(values: Sequence[object], column: str) -> dict[Cell, Period]:
+    """Each value's date, by its `cell`. Day and month are told apart over the whole column."""
     texts = [str(value) for value in values if cell(value) is not None]
     year_last = {
         text: found.groups()
@@ -59,14 +90,14 @@ def column_dates(values: Sequence[object], column: str) -> dict[str, Period]:
             f"{column} holds dates such as {listing(list(year_last), 3)}, whose day and month "
             "cannot be told apart. Write them year first, as in 2019-08-01."
         )
-    dates = {}
+    dates: dict[Cell, Period] = {}
     for text in texts:
         spelt = re.sub(r"^\s*[dD]?(\d+)(\.0)?\s*$", r"\1", text)  # PRODES writes d2019
         if text in year_last:
             first, second, year = year_last[text]
             spelt = f"{year}-{second}-{first}" if day_first else f"{year}-{first}-{second}"
         try:
-            dates[text] = parse_period(spelt)
+            dates[cell(text)] = parse_period(spelt)
         except ValueError as error:
             raise InputError(f"{column}: {error}, or name another column in `date`.") from None
     return dates

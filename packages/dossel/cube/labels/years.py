@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,7 @@ NO_LOSS = 1
 
 _GFC_FIRST_YEAR = 2001
 _GFC_CODES = 100
+_BASE_YEARS = 2000, 2007
 _FOREST_WORDS = {"forest", "floresta", "vegetacao nativa", "native vegetation", "vegetacao natural"}
 
 type Years = NDArray[np.uint16]
@@ -44,6 +44,9 @@ class YearMap:
     last_year: int
     cover: list[Raster]
     min_cover: float
+
+    def is_base(self, year: int) -> bool:
+        return not self.cover and year in self.legend.values()
 
     def identity(self) -> object:
         tiles = [tile.identity() for tile in [*self.tiles, *self.cover]]
@@ -86,10 +89,11 @@ def find_year_map(label: Label, folder: Path, assumed_crs: str | None, owner: st
     else:
         covers = [_cover_beside(path, owner) for path in paths]
     legend = {0: NO_LOSS} | {code: 2000 + code for code in range(1, _GFC_CODES)}
-    last = max(
-        _last_gfc_year(tile, file_stamp(path), owner)
-        for path, tile in zip(paths, tiles, strict=True)
-    )
+    versions = [
+        int(found[1]) for path in paths if (found := re.search(r"GFC-?(20\d\d)", path.name))
+    ]
+    stamped = zip(tiles, map(file_stamp, paths), strict=True)
+    last = min(versions) if versions else max(_latest_loss(*tile, owner) for tile in stamped)
     cover = [inspect_raster(path, assumed_crs) for path in covers]
     return YearMap(tiles, legend, _GFC_FIRST_YEAR, last, cover, label.min_cover)
 
@@ -104,10 +108,7 @@ def _cover_beside(path: Path, owner: str) -> Path:
 
 
 @lru_cache(maxsize=64)
-def _last_gfc_year(tile: Raster, stamp: object, owner: str) -> int:
-    """From the version in the file's name, or else from the latest loss in it."""
-    if version := re.search(r"GFC-?(20\d\d)", tile.path.name):
-        return int(version[1])
+def _latest_loss(tile: Raster, stamp: object, owner: str) -> int:
     latest = 0
     for box in tile.grid.box.divide(2048, 8192):
         if patch := read_patch(tile, tile.grid.part(box)):
@@ -169,12 +170,15 @@ class YearLabels:
     @classmethod
     def of(cls, year_map: YearMap, interval: Interval, owner: str) -> "YearLabels":
         years = interval.years(owner)
-        if interval.after == date.min:
-            years = range(min(year_map.first_year, years[-1]), years.stop)
-        if years[0] < year_map.first_year or years[-1] > year_map.last_year:
+        first = year_map.first_year
+        if interval.is_change:  # PRODES's base years hold all earlier clearing too
+            first = max([first, *(year + 1 for year in _BASE_YEARS if year_map.is_base(year))])
+        elif not interval.stated:
+            years = range(min(first, years[-1]), years.stop)
+        if years[0] < first or years[-1] > year_map.last_year:
             raise InputError(
                 f"{owner}: labels are needed for {years[0]} to {years[-1]}, but "
-                f"{year_map.tiles[0].path} holds loss from {year_map.first_year} to "
+                f"{year_map.tiles[0].path} holds loss from {first} to "
                 f"{year_map.last_year}. Give another release, or the labels a `period`."
             )
         return cls(year_map, years)

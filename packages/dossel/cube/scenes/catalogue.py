@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pystac
 import shapely
@@ -29,6 +30,15 @@ from dossel.errors import InputError, suggest, without_credentials
 
 MAX_ITEMS = 50_000
 _PAGE = 100
+_SEARCH_FAULTS = (
+    APIError,
+    pystac.STACError,
+    pystac.STACTypeError,
+    OSError,
+    ValueError,
+    KeyError,
+    TypeError,
+)
 
 
 @dataclass(frozen=True)
@@ -48,9 +58,15 @@ PRESETS = {
 
 class Search:
     def __init__(
-        self, settings: Catalogue, sensor: SensorFacts, bands: Sequence[str], folder: Path
+        self,
+        settings: Catalogue,
+        sensor: SensorFacts,
+        bands: Sequence[str],
+        shown: Sequence[str],
+        folder: Path,
     ) -> None:
-        self._sensor, self._bands, self._settings = sensor, bands, settings
+        """Of the `bands` that are read, those `shown` in the cube decide its grid."""
+        self._sensor, self._bands, self._shown, self._settings = sensor, bands, shown, settings
         name = re.sub(r"[\s_]", "-", settings.url.lower())
         name = next((n for n, p in PRESETS.items() if p.url == settings.url.rstrip("/")), name)
         preset = PRESETS.get(name, Preset(settings.url))
@@ -74,14 +90,7 @@ class Search:
         try:  # pystac warns of what it cannot bring up to date in old items, which plays no part
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 items = list(islice(self._items(ground, wider), MAX_ITEMS + 1))
-        except (
-            APIError,
-            pystac.STACError,
-            pystac.STACTypeError,
-            OSError,
-            ValueError,
-            KeyError,
-        ) as e:
+        except _SEARCH_FAULTS as e:
             raise InputError(
                 f"{owner}: the search of {without_credentials(self.url)} failed "
                 f"({without_credentials(str(e)):.300}). Check data.catalogue and the connection."
@@ -112,14 +121,21 @@ class Search:
         return (pystac.Item.from_dict(item) for item in search.items_as_dicts())
 
     def _connect(self) -> None:
-        """A static catalogue cannot be searched, and is read whole."""
+        """A static catalogue, or a saved search, is read whole."""
         io = StacApiIO(max_retries=retry_policy(), timeout=TIMEOUT_SECONDS)
+        content: Any = json.loads(io.read_text(self.url))
+        if isinstance(content, list) or content.get("type") in ("Feature", "FeatureCollection"):
+            saved = content if isinstance(content, list) else content.get("features", [content])
+            self._keep(pystac.Item.from_dict(item, self.url) for item in saved)
+            return
         client = Client.open(self.url, stac_io=io, timeout=TIMEOUT_SECONDS)
         if client.conforms_to(ConformanceClasses.ITEM_SEARCH):
             self._client = client
-            return
+        else:
+            self._keep(pystac.Catalog.get_items(client, recursive=True))
+
+    def _keep(self, items: Iterator[pystac.Item]) -> None:
         named = self._settings.collection
-        items = pystac.Catalog.get_items(client, recursive=True)
         self._listed = [
             item for item in islice(items, MAX_ITEMS + 1) if named in (None, item.collection_id)
         ]
@@ -129,7 +145,19 @@ class Search:
         platform = re.sub(r"[\s_]", "-", str(facts.get("platform", "")).lower())
         platform = platform or sensor.platform_of(item.id)
         names = sensor.file_names(platform)
-        keys = {b: _asset_key(item, b, names[b]) for b in [*self._bands, QA] if b in names}
+        wanted = {
+            band: _asset_key(item, names[band]) for band in [*self._bands, QA] if band in names
+        }
+        keys = {band: key for band, key in wanted.items() if key}
+        fault = None
+        for band in wanted.keys() - keys.keys():
+            fault = (
+                f"The item {item.id} has no asset {' or '.join(names[band])} for {band}. Check "
+                "data.catalogue.collection, or name one of these in data.sensor: "
+                f"{', '.join(item.assets)}."
+            )
+            if not keys:
+                raise InputError(fault)
         # Versions of the storage extension keep this flag in different places.
         pays = 'requester_pays": true' in json.dumps(item.to_dict(transform_hrefs=False))
         files = {band: self._address(item, key, pays) for band, key in keys.items()}
@@ -140,11 +168,14 @@ class Search:
             platform=platform,
             day=_day(item),
             cloud=cloud if cloud is not None and cloud >= 0 else None,
-            offset=_offset(item, keys[sensor.offset_probe])
+            offset=_offset(item, keys.get(sensor.offset_probe))
             if sensor.offset_probe
             else sensor.offset,
             files=files,
-            grid=min(grids.values(), key=lambda grid: grid.transform.a),
+            grid=grids[
+                min(grids, key=lambda band: (band not in self._shown, grids[band].transform.a))
+            ],
+            fault=fault,
             version=[
                 (files[band].name, item.assets[key].extra_fields.get("file:checksum"))
                 for band, key in keys.items()
@@ -185,16 +216,13 @@ def _day(item: pystac.Item) -> date:
     return solar_day(moment, _footprint(item).representative_point().x)
 
 
-def _asset_key(item: pystac.Item, band: str, names: Sequence[str]) -> str:
+def _asset_key(item: pystac.Item, names: Sequence[str]) -> str | None:
     """Copernicus's own catalogue adds the pixel size, as in B04_10m."""
     for name in names:
         for key in sorted(item.assets):
             if re.fullmatch(rf"(?i){re.escape(name)}(_\d+m|\.tif)?", key):
                 return key
-    raise InputError(
-        f"The item {item.id} has no asset {' or '.join(names)} for {band}. Check "
-        f"data.catalogue.collection, or name one of these in data.sensor: {', '.join(item.assets)}."
-    )
+    return None
 
 
 def _grids(item: pystac.Item, keys: dict[str, str], files: dict[str, Address]) -> dict[str, Grid]:
@@ -210,9 +238,9 @@ def _grids(item: pystac.Item, keys: dict[str, str], files: dict[str, Address]) -
     return grids
 
 
-def _offset(item: pystac.Item, key: str) -> float:
+def _offset(item: pystac.Item, key: str | None) -> float:
     """Earth Search declares an offset even where it says that it has taken it out of the pixels."""
-    facts, asset = item.properties, item.assets[key].extra_fields
+    facts, asset = item.properties, item.assets[key].extra_fields if key else {}
     if facts.get("earthsearch:boa_offset_applied") or facts.get("sentinel:boa_offset_applied"):
         return 0.0
     declared = (asset.get("raster:bands") or [{}])[0].get("offset", asset.get("raster:offset"))

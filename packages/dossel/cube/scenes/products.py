@@ -1,55 +1,31 @@
 """Finds scenes among downloads: product folders, SAFE folders, .tar and .zip files, loose bands."""
 
 import re
-import tarfile
-import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
-from functools import partial
 from pathlib import Path, PurePosixPath
 
 from dossel.cube.addresses import Address
 from dossel.cube.grid import Grid
 from dossel.cube.ground import LON_LAT, outline
 from dossel.cube.rasters import inspect_raster
+from dossel.cube.scenes.archives import Download, files_under, safe_checks
 from dossel.cube.scenes.scene import Scene, offset_by_name, sentinel_offset, solar_day
 from dossel.cube.scenes.sensors import QA, SensorFacts
-from dossel.cube.scenes.tiles import TiledFile
 from dossel.errors import InputError
 from dossel.fingerprints import file_stamp
 
-MAX_FILES = 2_000_000
-_MOST_METADATA_BYTES = 2**22
 _RASTERS = ".tif", ".tiff", ".jp2"
-
-
-@dataclass(frozen=True)
-class _File:
-    """On disk, or in an archive."""
-
-    place: PurePosixPath
-    """With any archive as one of its folders."""
-    href: str
-    size: int
-    on_disk: Path
-    read: Callable[[], bytes]
-    offset: int | None = 0
-    """Where it starts on disk, unless it is in a .zip."""
-
-    def tiled(self) -> TiledFile | None:
-        if self.offset is None or self.place.suffix.lower() == ".jp2":
-            return None
-        return TiledFile.open(str(self.place), self.on_disk, self.offset)
 
 
 @dataclass
 class _Product:
     home: PurePosixPath
     prefix: str
-    files: list[tuple[str, _File]] = field(default_factory=list)
+    files: list[tuple[str, Download]] = field(default_factory=list)
     """Each with what its name ends in."""
 
     @property
@@ -63,8 +39,15 @@ class _Product:
 class Downloads:
     """Remembers what it has found, as many sites often share the same downloads."""
 
-    def __init__(self, sensor: SensorFacts, bands: Sequence[str], assumed_crs: str | None) -> None:
-        self._sensor, self._bands, self._crs = sensor, bands, assumed_crs
+    def __init__(
+        self,
+        sensor: SensorFacts,
+        bands: Sequence[str],
+        shown: Sequence[str],
+        assumed_crs: str | None,
+    ) -> None:
+        """Of the `bands` that are read, those `shown` in the cube decide its grid."""
+        self._sensor, self._bands, self._shown, self._crs = sensor, bands, shown, assumed_crs
         self._found: dict[tuple[Path, ...], list[Scene]] = {}
         endings = {
             re.escape(name)
@@ -78,19 +61,18 @@ class Downloads:
     def scenes(self, paths: Sequence[Path], owner: str, day: date | None = None) -> list[Scene]:
         """`day` serves products whose names hold no date."""
         if tuple(paths) not in self._found:
-            files = {file.place: file for path in paths for file in _files_under(path)}
+            files = {file.place: file for path in paths for file in files_under(path)}
             products = self._products(files)
             if not products:
                 known = ", ".join(n[0] for n in self._sensor.file_names("").values())
                 raise InputError(
                     f"{owner}: {paths[0]} holds no product of {self._sensor.name}, whose files' "
-                    f"names end in {known}. Check data.sensor and the processing level. Unpack "
-                    ".tar.gz files."
+                    f"names end in {known}. Check data.sensor and the processing level."
                 )
             self._found[tuple(paths)] = [self._scene(one, files, day) for one in products]
         return self._found[tuple(paths)]
 
-    def _products(self, files: dict[PurePosixPath, _File]) -> list[_Product]:
+    def _products(self, files: dict[PurePosixPath, Download]) -> list[_Product]:
         products: dict[tuple[PurePosixPath, str], _Product] = {}
         for place in sorted(files):  # 10m sorts before 20m and 60m
             named = self._band_file.fullmatch(place.stem)
@@ -101,7 +83,7 @@ class Downloads:
         return list(products.values())
 
     def _scene(
-        self, product: _Product, files: dict[PurePosixPath, _File], day: date | None
+        self, product: _Product, files: dict[PurePosixPath, Download], day: date | None
     ) -> Scene:
         sensor, name = self._sensor, product.name
         platform = sensor.platform_of(name) or sensor.platform_of(product.home.name)
@@ -113,10 +95,11 @@ class Downloads:
         chosen = self._band_files(product, platform)
         addresses = {band: Address(file.href, alone=True) for band, file in chosen.items()}
         rasters = {band: inspect_raster(place, self._crs) for band, place in addresses.items()}
-        grid = min(rasters.values(), key=lambda raster: round(raster.pixel_metres, 1)).grid
+        sizes = {band: round(raster.pixel_metres, 1) for band, raster in rasters.items()}
+        grid = rasters[min(sizes, key=lambda band: (band not in self._shown, sizes[band]))].grid
         beside = f"{product.prefix}_MTL.txt", f"{product.prefix}_MTL.xml", "MTD_MSIL2A.xml"
         found = (files.get(product.home / metadata) for metadata in beside)
-        text = next((file.read().decode(errors="replace") for file in found if file), "")
+        text = next((file.text() for file in found if file), "")
         day = _solar_day(name, text, grid) or day
         if day is None:
             raise InputError(
@@ -136,10 +119,11 @@ class Downloads:
             grid=grid,
             version={band: file_stamp(file.on_disk) for band, file in chosen.items()},
             sizes={band: file.size for band, file in chosen.items()},
+            checks=safe_checks(files.get(product.home / "manifest.safe"), list(chosen.values())),
             processed="".join(re.findall(r"(?<!\d)\d{8}(?:T\d{6})?", name)[-1:]),
         )
 
-    def _band_files(self, product: _Product, platform: str) -> dict[str, _File]:
+    def _band_files(self, product: _Product, platform: str) -> dict[str, Download]:
         by_ending = defaultdict(list)
         for ending, file in product.files:
             by_ending[ending.lower()].append(file)
@@ -154,54 +138,6 @@ class Downloads:
                     "check data.sensor and the processing level."
                 )
         return chosen
-
-
-def _files_under(path: Path) -> Iterator[_File]:
-    inside = (f / name for f, _, names in path.walk(follow_symlinks=True) for name in names)
-    for count, file in enumerate(inside if path.is_dir() else [path]):
-        if count > MAX_FILES:
-            raise InputError(f"{path} holds over {MAX_FILES:,} files. Give the products' folder.")
-        if file.suffix.lower() in (".tar", ".zip") and not file.name.startswith("._"):
-            yield from _members(file)
-        elif file.is_file():
-            yield _File(PurePosixPath(file), str(file), file.stat().st_size, file, file.read_bytes)
-
-
-def _members(archive: Path) -> list[_File]:
-    """GDAL reads them where they are."""
-    kind = archive.suffix.lower()[1:]
-    places: dict[str, tuple[int, int | None]]
-    try:
-        if kind == "zip":
-            with zipfile.ZipFile(archive) as zipped:
-                places = {one.filename: (one.file_size, None) for one in zipped.infolist()}
-        else:
-            with tarfile.open(archive, "r:") as tarred:
-                places = {one.name: (one.size, one.offset_data) for one in tarred if one.isfile()}
-    except (OSError, tarfile.TarError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{archive} is truncated or damaged ({error}). Download it again."
-        ) from None
-    return [
-        _File(
-            PurePosixPath(archive, name),
-            f"/vsi{kind}/{{{archive}}}/{PurePosixPath(name)}",
-            size,
-            archive,
-            partial(_read_member, archive, name),
-            offset,
-        )
-        for name, (size, offset) in places.items()
-    ]
-
-
-def _read_member(archive: Path, name: str) -> bytes:
-    if archive.suffix.lower() == ".zip":
-        with zipfile.ZipFile(archive) as zipped, zipped.open(name) as member:
-            return member.read(_MOST_METADATA_BYTES)
-    with tarfile.open(archive, "r:") as tarred:
-        file = tarred.extractfile(name)
-        return file.read(_MOST_METADATA_BYTES) if file else b""
 
 
 def _value(metadata: str, keys: str) -> float | None:

@@ -29,6 +29,8 @@ class SceneReader:
     def open(
         cls, scene: Scene, sensor: SensorFacts, bright: float | None, smooth: bool
     ) -> "SceneReader":
+        for check in scene.checks:
+            check()
         rasters = dict(scene.rasters) or {
             band: inspect_raster(address, scene.grid.crs) for band, address in scene.files.items()
         }

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 
@@ -33,6 +34,10 @@ class Scene:
     processed: str = ""
     """Sorts its duplicates from oldest to newest."""
     collection: str = ""
+    fault: str | None = None
+    """Why it cannot be read, which matters only if it is chosen."""
+    checks: tuple[Callable[[], None], ...] = field(default=(), repr=False)
+    """Each raises an error if one of its files is damaged."""
     rasters: dict[str, Raster] = field(default_factory=dict, repr=False)
     """The files' headers, where they have been read already."""
     tiled: dict[str, TiledFile] = field(default_factory=dict, repr=False)

@@ -1,6 +1,7 @@
 """Chooses a site's scenes, its dates and its grid."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from dossel.config.values import Period
 from dossel.cube.area import Ground, at_resolution, grid_over
 from dossel.cube.files import all_matches
 from dossel.cube.grid import Grid
-from dossel.cube.ground import covering_box, north_up, outline, place_name, reprojected
+from dossel.cube.ground import north_up, outline, place_name, reprojected
 from dossel.cube.rasters import parse_crs
 from dossel.cube.scenes.composite import SceneDate
 from dossel.cube.scenes.periods import divide_time
@@ -52,6 +53,7 @@ class Archive:
     def __init__(self, data: Imagery, bands: Sequence[str], folder: Path) -> None:
         self._data, self._folder = data, folder
         self.sensor = find_sensor(data)
+        self.unused_offsets = set(data.scene_offsets)
         self._bands = [band.lower() for band in bands]
         helpers = {
             "blue": data.composite.bright and "data.composite.bright",
@@ -64,14 +66,14 @@ class Archive:
         probe = self.sensor.offset_probe
         needed = [*self._bands, *filter(helpers.get, helpers), *filter(None, [probe])]
         self._read = list(dict.fromkeys(needed))
-        self._downloads = Downloads(self.sensor, self._read, parse_crs(data.crs))
+        self._downloads = Downloads(self.sensor, self._read, self._bands, parse_crs(data.crs))
 
     @cached_property
     def _search(self) -> "Search":
         from dossel.cube.scenes.catalogue import Search  # its libraries take a second to import
 
         assert self._data.catalogue
-        return Search(self._data.catalogue, self.sensor, self._read, self._folder)
+        return Search(self._data.catalogue, self.sensor, self._read, self._bands, self._folder)
 
     def select(self, site: Site, ground: Ground | None) -> Selection:
         owner, settings = f"Site {site.name}", self._data.composite
@@ -81,7 +83,7 @@ class Archive:
         dated = []
         for period, found in zip(periods, groups, strict=True):
             if usable := [scene for scene in found if not self._objection(scene)]:
-                dated.append((period, [self._with_offset(scene) for scene in usable]))
+                dated.append((period, [self._settled(scene) for scene in usable]))
             elif not (settings.skip_empty or by_pass):
                 raise self._nothing(owner, period, found)
         if not dated:
@@ -94,14 +96,13 @@ class Archive:
                 f"number {MAX_DATES:,}. Change data.composite.every, or divide the site."
             )
         grid, shape = self._grid([scene for _, scenes in dated for scene in scenes], ground, owner)
-        smooth, trusted = self._data.resampling == "bilinear", self._data.scene_offsets
         dates = [
             SceneDate(
                 scenes,
                 self.sensor,
                 settings,
-                smooth,
-                frozenset(s.name for s in scenes if {s.name, s.collection} & trusted.keys()),
+                self._data.resampling == "bilinear",
+                frozenset(s.name for s in scenes if self._stated_offset(s) is not None),
                 bool(self._data.catalogue and self._data.catalogue.requester_pays),
             )
             for _, scenes in dated
@@ -116,9 +117,13 @@ class Archive:
         for position, patterns in enumerate(site.images or ()):
             given = site.dates[position] if site.dates else None
             paths = all_matches(patterns, self._folder, owner, folders=True)
-            found = _over(ground, self._downloads.scenes(paths, owner, given), owner)
-            days = [given] if given else [scene.day for scene in found]
-            periods.append(Period(min(days), max(days)))
+            found = _over(
+                ground, self._downloads.scenes(paths, owner, given and given.first), owner
+            )
+            shown = Period(min(s.day for s in found), max(s.day for s in found))
+            if given and given.first < given.last:  # the key names the date, and the scenes time it
+                given = Period(given.first, max(given.first, shown.last))
+            periods.append(given or shown)
             groups.append(found)
         firsts = [period.first for period in periods]
         if firsts != sorted(set(firsts)):
@@ -147,6 +152,10 @@ class Archive:
         if not days:
             raise self._nothing(owner, span, found)
         periods = site.periods or divide_time(settings, days)
+        if settings.period:  # labels must not run on past the last day that an image can show
+            periods = [
+                Period(p.first, max(p.first, min(p.last, settings.period.last))) for p in periods
+            ]
         return periods, [
             [scene for scene in found if period.holds(scene.day)] for period in periods
         ]
@@ -164,7 +173,9 @@ class Archive:
             return f"over data.composite.max_cloud ({settings.max_cloud:g}%)"
         if settings.platforms and not any(scene.platform in tier for tier in settings.platforms):
             return f"from {scene.platform or 'no known platform'}, not in data.composite.platforms"
-        if lacking := [band for band in self._read if band not in scene.files]:
+        if lacking := [
+            band for band in self._read if band not in self.sensor.file_names(scene.platform)
+        ]:
             return f"from {scene.platform}, which has no {lacking[0]} band"
         return None
 
@@ -179,9 +190,22 @@ class Archive:
             "or the limits, or leave such dates out with data.composite.skip_empty."
         )
 
-    def _with_offset(self, scene: Scene) -> Scene:
-        stated = self._data.scene_offsets
-        offset = stated.get(scene.name, stated.get(scene.collection, scene.offset))
+    def _stated_offset(self, scene: Scene) -> float | None:
+        """For the scene, or else its collection, or else the whole sensor."""
+        assert self._data.sensor
+        offsets = self._data.scene_offsets
+        keys = {re.sub(r"(?i)(\.safe|\.zip|\.tar|/)+$", "", key).lower(): key for key in offsets}
+        for name in scene.name, scene.collection, self.sensor.name:
+            if key := keys.get(name.lower()):
+                self.unused_offsets.discard(key)
+                return offsets[key]
+        return self._data.sensor.offset
+
+    def _settled(self, scene: Scene) -> Scene:
+        if scene.fault:
+            raise InputError(scene.fault)
+        stated = self._stated_offset(scene)
+        offset = scene.offset if stated is None else stated
         if math.isnan(offset):
             raise InputError(
                 f"Nothing tells the processing baseline of {scene.name}, and so its offset. "
@@ -209,7 +233,7 @@ class Archive:
         extent = outline(first)
         others = [outline(scene.grid, first.crs) for scene in scenes]
         if len(shapely.get_parts(shapely.union_all(others))) > 1:
-            apart = next(s for s in scenes if not covering_box(s.grid, first))
+            apart = scenes[int(shapely.distance(extent, others).argmax())]
             raise InputError(
                 f"{owner}: {scenes[0].name} lies at {place_name(first)}, and {apart.name} at "
                 f"{place_name(apart.grid)}. Give each place a site, or the site an `area`."

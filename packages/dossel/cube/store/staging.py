@@ -41,7 +41,8 @@ class Update:
     def needed(self) -> bool:
         """Parts may also just be dropped."""
         old = self.before["parts"] if self.before else {}
-        return bool(self.cube.staged) or len(old) != len(self.cube.parts)
+        regrouped = self.before is not None and self.before["paired"] != self.cube.paired
+        return bool(self.cube.staged) or len(old) != len(self.cube.parts) or regrouped
 
 
 def start_update(cube: Cube, staging: Folder) -> Update:
