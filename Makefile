@@ -6,7 +6,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
 CODE := packages tests benchmarks
 
-.PHONY: setup demo test test-system lint bench bench-gpu pins
+.PHONY: setup demo test test-system lint bench bench-gpu accuracy pins
 
 setup: .venv/ready
 
@@ -30,6 +30,9 @@ bench: .venv-bench/ready
 
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+accuracy: setup
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 COMPILE = $(UV) pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate pyproject.toml
 pins: | $(filter .tools/%,$(UV))

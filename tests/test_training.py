@@ -71,7 +71,7 @@ def test_one_draw_moves_all_dates_and_the_targets_alike():
     )
     assert torch.equal(inputs[:, 0::2], inputs[:, 1::2])
     assert not torch.equal(inputs[:, 0], inputs[:, 2])
-    assert torch.equal(inputs[:, 0] > 0, moved == 1)
+    assert torch.equal(inputs[:, 0] > 1.5, moved == 1)
     assert len(moved.unique(dim=0)) == 8
 
 

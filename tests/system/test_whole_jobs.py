@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from playwright.sync_api import sync_playwright
 
 import dossel
+from benchmarks import cases
 from tests import scenes
 from tests.system.processes import DOSSEL, free_port, listens, started, wait_for
 
@@ -82,27 +83,7 @@ def test_the_report_opens_in_a_browser_without_a_network(trained, width):
 
 
 def test_the_xingu_sites_train_as_they_are_with_default_settings(real_data, tmp_path):
-    folder = real_data / "xingu-landsat-prodes"
-    splits = {
-        "x01": "train",
-        "x02": "train",
-        "x03": "train",
-        "x07": "train",
-        "x06": "val",
-        "x08": "test",
-    }
-    sites = [
-        {
-            "name": name,
-            "split": split,
-            "images": [folder / name / "*B[1-7]*.tif"],
-            "labels": folder / name / "*3CL*.tif",
-        }
-        for name, split in splits.items()
-    ]
-    bands = ["coastal", "blue", "green", "red", "nir", "swir1", "swir2"]
-    data = {"bands": bands, "classes": {"forest": 2, "cleared": [1, 3]}, "sites": sites}
-    results = dossel.run({"name": "xingu", "task": "segmentation", "data": data}, tmp_path)
+    results = dossel.run(cases.xingu(), tmp_path)
     print(f"F1 of cleared: x06 {scenes.f1(results, 'val'):.3f}, x08 {scenes.f1(results):.3f}")
     assert scenes.f1(results) > 0.78  # other processors round otherwise; see docs/accuracy.md
     assert results.metrics["test"]["overall"]["count"] == pytest.approx(1017 * 853, rel=0.01)

@@ -6,20 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import shapely
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
+from shapely.plotting import patch_from_polygon
 
 from dossel.cube.colours import class_colours
 from dossel.cube.imagery import read_date
 from dossel.cube.rasters import inspect_raster
 from dossel.cube.store.layout import Band
+from dossel.cube.vectors import Shapes
 from dossel.report.drawing import ACCENT, INK, Picture, encoded, stretched, style
 from dossel.report.preview import bands_to_show
 
 CHIPS_SHOWN = 18
-_MOST_DOTS = 20_000
 
 
 def event_picture(largest: pd.DataFrame, hectares: pd.DataFrame) -> Picture:
@@ -71,22 +73,23 @@ def chip_picture(rows: pd.DataFrame, folder: Path, bands: Mapping[str, Sequence[
         return encoded(figure, "jpeg")
 
 
-def clearing_picture(
-    longitude: NDArray[np.float64], latitude: NDArray[np.float64], hectares: NDArray[np.float64]
-) -> Picture:
+def clearing_picture(largest: Shapes, hectares: NDArray[np.float64]) -> Picture:
+    """Draws the `largest` polygons, and counts the `hectares` of all."""
     with style():
         figure = Figure((11, 4.6), layout="constrained")
         places, sizes = figure.subplots(1, 2, width_ratios=[3, 2])
-        shown = np.argsort(-hectares)[:_MOST_DOTS]
-        places.set(title=f"{len(shown):,} of {len(hectares):,} polygons, by size")
+        places.set(title=f"The largest {len(largest):,} of {len(hectares):,} polygons")
         sizes.set(title="Hectares in polygons of each size", xlabel="hectares of a polygon")
         if len(hectares):
-            dots = 1 + 150 * hectares[shown] / hectares.max()
-            places.scatter(longitude[shown], latitude[shown], dots, ACCENT, linewidths=0)
-            _as_map(places, latitude.mean())
+            together = shapely.MultiPolygon(list(shapely.get_parts(largest)))
+            places.add_patch(patch_from_polygon(together, color=ACCENT, linewidth=0.2))
+            places.autoscale()
+            _as_map(places, together.centroid.y)
             bins = np.geomspace(0.9 * hectares.min(), 1.1 * hectares.max(), 25).tolist()
             sizes.hist(hectares, bins, weights=hectares, color=INK)
             sizes.set_xscale("log")
+            sizes.xaxis.set_major_formatter("{x:,g}")
+            sizes.xaxis.set_minor_formatter("")
         return encoded(figure, "jpeg")
 
 

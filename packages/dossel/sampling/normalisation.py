@@ -147,7 +147,8 @@ def fit_normalisation(
     if len(sites) == 1:
         return replace(best, scope="site") if stretched else best
     least_error = _transfer_error(best, sites)
-    for rival in replace(best, scope="site"), replace(best, scope="date"):
+    # Scaling dates apart distorts their difference, which only a stretch of each can justify.
+    for rival in [replace(best, scope="site"), replace(best, scope="date")][: 1 + stretched]:
         # A site's own statistics carry risks, so they have to be clearly better.
         error = _transfer_error(rival, sites)
         if error < min(0.8 * least_error, least_error - 0.01):

@@ -22,6 +22,7 @@ from dossel.report.examples import clearing_picture
 
 type Place = str | os.PathLike[str]
 
+_MOST_DRAWN = 5000
 _COLUMNS = "site", "class", "area_ha", "confidence", "after", "seen", "region"
 
 
@@ -52,20 +53,19 @@ def find_clearings(
     with storage_faults("write to", DiskFolder(path.parent)):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".dossel-") as folder:
-            draft, places = Path(folder, f"{path.stem}.gpkg"), [np.empty((0, 3))]
+            draft = Path(folder, f"{path.stem}.gpkg")
+            largest, sizes = np.empty(0, object), [np.empty(0)]
             for found in (found for finder in finders for found in finder.find(min_ha, shown)):
                 append_polygons(draft, found.shapes, found.rows, LON_LAT)
-                centres = shapely.get_coordinates(shapely.centroid(found.shapes))
-                places.append(np.column_stack([centres, found.rows["area_ha"]]))
+                largest = np.concatenate([largest, found.shapes])
+                largest = largest[np.argsort(-shapely.area(largest))[:_MOST_DRAWN]]
+                sizes.append(found.rows["area_ha"].to_numpy())
             if not draft.exists():
                 append_polygons(draft, np.empty(0, object), pd.DataFrame(columns=_COLUMNS), LON_LAT)
             vectors.convert(draft, draft.with_suffix(path.suffix.lower())).replace(path)
-        everything = np.concatenate(places)
-        picture = path.with_name(f"{path.name}.jpg")
-        picture.write_bytes(clearing_picture(*everything.T).content)
-    shown.note(
-        f"{len(everything):,} polygons of {everything[:, 2].sum():,.1f} ha. Picture: {picture}"
-    )
+        hectares, picture = np.concatenate(sizes), path.with_name(f"{path.name}.jpg")
+        picture.write_bytes(clearing_picture(largest, hectares).content)
+    shown.note(f"{len(hectares):,} polygons of {hectares.sum():,.1f} ha. Picture: {picture}")
     return path
 
 
