@@ -37,8 +37,10 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     rows = [["Model", *options.cases], ["---"] * (len(options.cases) + 1)]
-    for model in options.models or model_names():
-        rows.append([f"`{model}`", *(_cell(case, model, options.seeds) for case in options.cases)])
+    rows += [
+        [f"`{model}`", *(_cell(case, model, options.seeds) for case in options.cases)]
+        for model in options.models or model_names()
+    ]
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
 
 

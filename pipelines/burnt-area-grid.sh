@@ -15,7 +15,7 @@ for model in autoencoder unet resunet; do
       mkdir -p "$run"
       cp -Rl "${runs[0]}/cubes" "$run/"
     fi
-    [ -e "$run/maps.json" ] || dossel run "$pipeline" --out "$run" \
+    dossel run "$pipeline" --out "$run" \
       --set model.name=$model --set train.window=$window \
       --set train.batch=$((2048 / window)) --set train.overlap=$((window / 8)) "$@"
     runs+=("$run")

@@ -21,6 +21,7 @@ data:
     - {name: veadeiros, split: test, area: [-48.2, -14.9, -46.7, -13.4], labels: *plain}
 model:
   name: unet
+  differences: false
 train:
   window: 256
   overlap: 32

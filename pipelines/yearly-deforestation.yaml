@@ -6,7 +6,7 @@
 #   labels   INPE's yearly PRODES raster and its .qml legend, from TerraBrasilis, saved as
 #            data/prodes.tif and data/prodes.qml beside this file
 # The three areas are ours, each about a Landsat scene. For the study's other models, add
-# --set model.name=unet, sharpmask, mlp or forest.
+# --set model.name=unet, or --set "model={name: sharpmask}", and likewise mlp and forest.
 name: yearly-deforestation
 task: segmentation
 data:
@@ -23,6 +23,7 @@ data:
     - {name: porto-velho, split: test, area: [-65.4, -9.5, -63.8, -8.0], labels: {prodes: data/prodes.tif}}
 model:
   name: resunet
+  differences: false
 train:
   window: 200
   overlap: 10

@@ -18,13 +18,26 @@ from dossel.cli import main
 from dossel.cube.ground import LON_LAT
 from dossel.cube.vectors import append_polygons
 from dossel.evaluation.areas import Strata, allocate, estimate
-from tests.scenes import landscape, pixel_box, read_raster, write_features, write_raster
+from tests.scenes import (
+    landscape,
+    pixel_box,
+    read_raster,
+    utm,
+    write_features,
+    write_pipeline,
+    write_raster,
+    write_site,
+)
 
 
 def test_olofssons_worked_example_is_reproduced():
     answers = np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]])
     hectares = 0.09 * np.array([200_000, 150_000, 3_200_000, 6_450_000])
-    result = estimate(hectares, np.arange(4), answers, ["loss", "gain", "forest", "other"])
+    result = estimate(
+        Strata(hectares, np.arange(4), np.zeros(4, bool)),
+        answers,
+        ["loss", "gain", "forest", "other"],
+    )
     found = pd.DataFrame(result["classes"]).T
     assert found.ha.tolist() == pytest.approx([21_158, 11_686, 285_770, 581_386], abs=1)
     assert found.margin_ha.tolist() == pytest.approx([6_158, 3_756, 15_510, 16_282], abs=1)
@@ -35,27 +48,27 @@ def test_olofssons_worked_example_is_reproduced():
 
 
 @pytest.mark.parametrize(
-    ("hectares", "shares"),
+    ("hectares", "shares", "regions"),
     [
-        ([60, 10, 30], [0.03, 0.3, 0.85]),
-        ([95, 3, 2], [0.001, 0.1, 0.8]),
-        ([95, 3, 2], [0.008, 0.1, 0.6]),
-        ([98.8, 0.7, 0.5], [0.0005, 0.15, 0.9]),
+        ([60, 10, 30], [0.03, 0.3, 0.85], 1),
+        ([95, 3, 2], [0.001, 0.1, 0.8], 1),
+        ([95, 3, 2], [0.008, 0.1, 0.6], 1),
+        ([95, 3, 2], [0.005, 0.1, 0.8], 10),
+        ([98.8, 0.7, 0.5], [0.0005, 0.15, 0.9], 1),
     ],
 )
-def test_the_intervals_cover_about_95_percent(hectares, shares):
+def test_the_intervals_cover_about_95_percent(hectares, shares, regions):
     """Strata of deep background, edge and change, with the share of each that truly changed."""
-    strata = Strata(np.array(hectares, float), np.array([0, 0, 1]), np.array([False, True, False]))
+    hectares, shares = np.outer(np.arange(1.0, regions + 1), hectares).ravel(), shares * regions
+    strata = Strata(hectares, np.tile([0, 0, 1], regions), np.tile([False, True, False], regions))
     points, truth, rng = (
         allocate(strata, 0.2, 50),
         np.dot(hectares, shares),
         np.random.default_rng(0),
     )
     found = pd.DataFrame(
-        estimate(
-            strata.hectares, strata.mapped, np.column_stack([points - hits, hits]), ["a", "b"]
-        )["classes"]["b"]
-        for hits in rng.binomial(points, shares, (1500, 3))
+        estimate(strata, np.column_stack([points - hits, hits]), ["a", "b"])["classes"]["b"]
+        for hits in rng.binomial(points, shares, (1500, len(points)))
     )
     covered = ((found.low_ha <= truth) & (truth <= found.high_ha)).mean()
     by_margin = ((found.ha - truth).abs() <= found.margin_ha).mean()
@@ -160,6 +173,26 @@ def test_faults_in_the_answers_are_named(sampled, tmp_path, column, value, messa
         dossel.estimate_area(tmp_path / "answers.csv", sample=folder)
 
 
+def test_gathered_predictions_count_shared_ground_once(trained, tmp_path):
+    image, _ = landscape()
+    for name, west in ("west", 400_000), ("east", 402_400):
+        site = write_site(tmp_path, name, image, transform=utm(west))
+        pipeline = write_pipeline(tmp_path, [site | {"images": {"2020-08-01": site["images"]}}])
+        dossel.predict(trained[1].model, pipeline, tmp_path / "out", progress=False)
+    dossel.draw_sample(tmp_path / "out", tmp_path / "sample", progress=False)
+    strata = json.loads((tmp_path / "sample/design.json").read_text())["strata"]
+    assert sum(stratum["ha"] for stratum in strata) == pytest.approx(160 * 240 * 0.09, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("value", "nodata", "message"), [(255, None, "from 0 to 255"), (1, 0, "nodata 0")]
+)
+def test_a_map_that_would_be_misread_is_refused(tmp_path, value, nodata, message):
+    path = write_raster(tmp_path / "map.tif", np.eye(9, dtype=np.uint8) * value, nodata=nodata)
+    with pytest.raises(InputError, match=message):
+        dossel.draw_sample(path, tmp_path / "sample")
+
+
 def polygons_of(path):
     header, _, shapes, values = pyogrio.raw.read(path)
     return pd.DataFrame(dict(zip(header["fields"], values, strict=True))).assign(
@@ -208,3 +241,6 @@ def test_known_clearings_go_before_the_minimum_applies(tmp_path):
     assert polygons_of(
         dossel.find_clearings(tmp_path / "map.tif", tmp_path / "a.gpkg", min_ha=9, **settings)
     ).empty
+    write_features(tmp_path / "mine.gpkg", known, "EPSG:4674", farm=["a", "b", "c"])
+    with pytest.raises(InputError, match="would be lost"):
+        dossel.find_clearings(tmp_path / "map.tif", tmp_path / "mine.gpkg")

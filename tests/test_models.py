@@ -147,7 +147,6 @@ def test_other_kinds_of_model_run_and_predict(burns, model):
         ({"model": {"name": "forest", "width": 8}}, "model.width is 8, but has no effect"),
         ({"model": {"name": "timm_unet", "encoder": "resnet-18"}}, "Did you mean 'resnet18'"),
         ({"model": {"name": "dnbr"}, "data.bands": ["a", "nir", "c"]}, "lacks swir2"),
-        ({"train.start_from": "out"}, "model.depth is 2, but has no effect with train.start_from"),
         ({"model.majority": 4}, "Give an odd number"),
     ],
 )
@@ -174,6 +173,12 @@ def test_training_carries_on_from_an_earlier_model(trained, tmp_path):
     ]
     assert len(after["ground"]) == 4
     assert "may lean high" not in results.report.read_text()
+    for wrong, message in (
+        ({"model.depth": 3}, "has no effect with train.start_from"),
+        ({"train.start_from": "out/model"}, "would be lost"),
+    ):
+        with pytest.raises(InputError, match=message):
+            dossel.run(pipeline, tmp_path / "out", overrides=wrong, progress=False)
     onto_old = {"data.sites.0.split": "test", "data.sites.2.split": "train"}
     assert (
         "may lean high"

@@ -72,6 +72,7 @@ def compare(options: Namespace) -> str:
             if f1["value"] is None
             else "{value:.3f} ({low:.3f} to {high:.3f})".format(**f1)
         )
+    rows |= {f"Note {number}": note for number, note in enumerate(result["notes"], start=1)}
     return _table(rows | {"Report": str(Path(options.out, "comparison.html"))})
 
 
@@ -84,7 +85,8 @@ def area_estimate(options: Namespace) -> str:
     result = dossel.estimate_area(options.answers, sample=options.sample)
     line = "{ha:,.1f} ha; 95% interval {low_ha:,.1f} to {high_ha:,.1f}; mapped {mapped_ha:,.1f}"
     rows = {name: line.format(**found) for name, found in result["overall"]["classes"].items()}
-    folder = Path(options.sample or Path(options.answers).parent)
+    answers = Path(options.answers)
+    folder = Path(options.sample or (answers if answers.is_dir() else answers.parent))
     return _table(rows | {"Report": str(folder / "estimate.html")})
 
 

@@ -166,7 +166,7 @@ class Model(Section):
     """Channels at full resolution. They double at each level."""
     depth: int = Field(4, ge=1, le=6)
     """How many times the network halves the picture."""
-    differences: bool = False
+    differences: bool = True
     """Also gives the network each band's change between neighbouring dates."""
     encoder: Annotated[Text, AnyCase] = "resnet18"
     """The timm network under `timm_unet` and `timm_fpn`."""

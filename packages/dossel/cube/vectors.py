@@ -57,19 +57,18 @@ class VectorFile:
         source = _Source(path, layer, tuple(map(file_stamp, self.files)), key)
         self._source = replace(source, layer=_layer(source))
         header = _header(self._source)
-        self._columns: list[str] = list(header["fields"])
+        self.columns: list[str] = list(header["fields"])
         self.crs: str = header["crs"] or assumed_crs or ""
         if not self.crs:
             raise InputError(f"{path} has no CRS. Name it in data.crs, or restore its .prj file.")
 
     def column(self, name: str, key: str) -> str:
         """The column of this name, in any letter case."""
-        for column in sorted(self._columns, key=lambda column: column != name):
+        for column in sorted(self.columns, key=lambda column: column != name):
             if column.lower() == name.lower():
                 return column
         raise InputError(
-            f"{self._key}.{key}: {self.path} has no column '{name}'. "
-            + suggest(name, self._columns)
+            f"{self._key}.{key}: {self.path} has no column '{name}'. " + suggest(name, self.columns)
         )
 
     def reaches(self, grid: Grid) -> bool:
@@ -185,7 +184,7 @@ def _layer(source: _Source) -> str:
     if source.layer not in layers and (source.layer or len(layers) != 1):
         raise InputError(
             f"{source.key}: {source.path} has {len(layers)} layers ({', '.join(layers)}). "
-            f"Name the one to read in {source.key}.layer."
+            "Name the one to read in the pipeline's `layer`, or save it as a file of its own."
         )
     return str(source.layer or layers[0])
 

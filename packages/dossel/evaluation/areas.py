@@ -11,6 +11,7 @@ from scipy.stats import beta
 Z = 1.96
 _EXPECTED_ACCURACY = 0.8
 _OMISSION_AT_EDGES = 0.75
+_NEGLIGIBLE = 0.05
 
 type Floats = NDArray[np.float64]
 
@@ -34,6 +35,8 @@ def allocate(strata: Strata, precision: float, fewest: int) -> NDArray[np.int64]
     hectares, points = strata.hectares, np.full(len(strata.hectares), float(fewest))
     for position in set(strata.mapped.tolist()) - {0}:
         own = strata.mapped == position
+        if hectares[own].sum() < _NEGLIGIBLE * hectares[strata.mapped > 0].sum():
+            continue  # to find what was missed of it would take nearly a census
         missed = (1 - _EXPECTED_ACCURACY) * hectares[own].sum()
         shares = np.where(own, _EXPECTED_ACCURACY, 0.0)
         for part, share in (
@@ -49,15 +52,13 @@ def allocate(strata: Strata, precision: float, fewest: int) -> NDArray[np.int64]
     return np.ceil(points).astype(np.int64)
 
 
-def estimate(
-    hectares: Floats, mapped: NDArray[np.int64], answers: NDArray[np.int64], classes: list[str]
-) -> dict[str, Any]:
+def estimate(strata: Strata, answers: NDArray[np.int64], classes: list[str]) -> dict[str, Any]:
     """`answers` counts the points of each stratum by their reference class."""
-    points = answers.sum(axis=1, keepdims=True)
+    hectares, mapped, points = strata.hectares, strata.mapped, answers.sum(axis=1, keepdims=True)
     shares, weights = answers / points, hectares[:, None]
     variances = weights**2 * shares * (1 - shares) / np.maximum(points - 1, 1)
     areas, own = weights * shares, mapped[:, None] == np.arange(len(classes))
-    below, above = _reach(hectares, answers)
+    below, above = _reach(strata, points[:, 0], areas, variances)
     found = {}
     for position, name in enumerate(classes):
         inside, area = own[:, position], float(areas[:, position].sum())
@@ -82,18 +83,25 @@ def estimate(
     }
 
 
-def _reach(hectares: Floats, answers: NDArray[np.int64]) -> tuple[Floats, Floats]:
+def _reach(strata: Strata, points: NDArray[np.int64], areas: Floats, variances: Floats) -> Floats:
     """How far each class's interval reaches below and above its area.
 
     The paper's margin takes a stratum in which no change was found for one that has none, and so
-    is too narrow for rare change. Here each stratum has Jeffreys's interval, and their reaches are
+    is too narrow for rare change. Here the like strata of all regions are pooled at their effective
+    sample size (Korn and Graubard), each pool gets Jeffreys's interval, and the pools' reaches are
     added as standard errors would be (Zou and Donner's MOVER).
     """
-    points = answers.sum(axis=1, keepdims=True)
-    shares = answers / points
-    low, high = (beta.ppf(tail, answers + 0.5, points - answers + 0.5) for tail in (0.025, 0.975))
-    below, above = np.maximum(shares - low, 0), np.maximum(high - shares, 0)
-    return np.hypot.reduce(hectares[:, None] * below), np.hypot.reduce(hectares[:, None] * above)
+    kinds, reaches = 2 * strata.mapped + strata.edge, []
+    for pool in (kinds == kind for kind in np.unique(kinds)):
+        whole = strata.hectares[pool].sum()
+        shares = np.minimum(areas[pool].sum(axis=0) / whole, 1)
+        by_weights = whole**2 / (strata.hectares[pool] ** 2 / points[pool]).sum()
+        with np.errstate(invalid="ignore", divide="ignore"):
+            by_variance = shares * (1 - shares) * whole**2 / variances[pool].sum(axis=0)
+        size = np.where(by_variance > 0, np.fmin(by_weights, by_variance), by_weights)
+        low, high = beta.ppf([[0.025], [0.975]], size * shares + 0.5, size * (1 - shares) + 0.5)
+        reaches.append(whole * np.maximum([shares - low, high - shares], 0))
+    return np.asarray(np.hypot.reduce(reaches))
 
 
 def _ratio(part: float, variance: float, whole: float) -> dict[str, float] | None:

@@ -25,14 +25,18 @@ def scores(confusions: Floats) -> dict[str, Floats]:
     hits, support = np.diagonal(confusions, axis1=-2, axis2=-1), confusions.sum(axis=-1)
     mapped, count = confusions.sum(axis=-2), confusions.sum(axis=(-2, -1))
 
-    def mean(values: Floats) -> Floats:
-        return np.asarray(np.nansum(values, axis=-1) / np.isfinite(values).sum(axis=-1))
+    def mean(values: Floats, first: int) -> Floats:
+        """Over the classes in the reference, which are the same for every model."""
+        present = support[..., first:] > 0
+        return np.asarray(
+            np.sum(values[..., first:], axis=-1, where=present) / present.sum(axis=-1)
+        )
 
     with np.errstate(invalid="ignore", divide="ignore"):
         chance = (support * mapped).sum(axis=-1) / count**2
         return {
-            "f1": mean((2 * hits / (support + mapped))[..., 1:]),
-            "miou": mean(hits / (support + mapped - hits)),
+            "f1": mean(2 * hits / (support + mapped), 1),
+            "miou": mean(hits / (support + mapped - hits), 0),
             "kappa": (hits.sum(axis=-1) / count - chance) / (1 - chance),
             "area_error": mapped[..., 1:].sum(axis=-1) / support[..., 1:].sum(axis=-1) - 1,
         }

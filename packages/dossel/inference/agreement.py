@@ -36,8 +36,9 @@ class Agreement:
 
 
 def count_agreement(maps: Sequence[SavedMap], classes: int, box: Box) -> Agreement:
-    mapped = np.concatenate([one.read(box) for one in maps])
-    references = np.concatenate([one.read(box, one.reference) for one in maps])
+    target = maps[0].grid.part(box)
+    mapped = np.concatenate([one.read(target) for one in maps])
+    references = np.concatenate([one.read(target, one.reference) for one in maps])
     shared = ((mapped != UNLABELLED) & (references != UNLABELLED)).all(axis=0)
     for one, own in zip(maps, references, strict=True):
         if (own != references[0])[shared].any():
@@ -46,7 +47,7 @@ def count_agreement(maps: Sequence[SavedMap], classes: int, box: Box) -> Agreeme
                 "labels. Give the model folders and one --pipeline for both to map."
             )
     reference = np.where(shared, references[0], np.uint8(UNLABELLED))
-    hectares, regions = pixel_hectares(maps[0].grid.part(box)), maps[0].regions(box)
+    hectares, regions = pixel_hectares(target), maps[0].regions(box)
     counts = [
         (
             Counts.of(reference, own, hectares, classes, shared),

@@ -56,7 +56,7 @@ class ClearingFinder:
                 yield self._described(patches[kept], hectares[kept], confidence[kept])
 
     def _new(self, box: Box) -> NDArray[np.uint8]:
-        (classes,), part = self._map.read(box), self._map.grid.part(box)
+        classes, part = self._map.own_classes(box), self._map.grid.part(box)
         classes[classes == UNLABELLED] = 0
         near = self._known.geometries[self._known.query(outline(part))]
         classes[covered(shapely.MultiPolygon(list(near)), nudged(part))] = 0
@@ -81,7 +81,9 @@ class ClearingFinder:
             shares: NDArray[np.float64] = np.full(len(numbers), np.nan)
             if self._map.percent:
                 shares = (
-                    self._map.read(box, self._map.percent)[patches.values[numbers - 1], *inside]
+                    self._map.read(self._map.grid.part(box), self._map.percent)[
+                        patches.values[numbers - 1], *inside
+                    ]
                     / 100
                 )
             sums += [
@@ -103,8 +105,8 @@ class ClearingFinder:
             "class": np.array(self._classes, object)[patches.values],
             "area_ha": hectares,
             "confidence": confidence.round(3),
-            "after": dates[0],
-            "seen": dates[-1],
+            "first_date": dates[0],
+            "last_date": dates[-1],
             "region": regions,
         }
         step = 100 * abs(grid.transform.a)

@@ -46,7 +46,7 @@ class _Block:
         wider = Box(
             top - EDGE_PIXELS, left - EDGE_PIXELS, height + 2 * EDGE_PIXELS, width + 2 * EDGE_PIXELS
         )
-        (classes,) = self.map.read(wider)
+        classes = self.map.own_classes(wider)
         beside = ndimage.maximum_filter(
             (classes > 0) & (classes != UNLABELLED), 2 * EDGE_PIXELS + 1
         )

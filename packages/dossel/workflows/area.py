@@ -57,7 +57,7 @@ def draw_sample(
                 raise InputError(
                     f"{workspace.out / name} exists, and may hold answers. Give another --out."
                 )
-        population = Population(saved.maps, shown)
+        population = Population(saved.apart(), shown)
         if not population.strata:
             raise InputError(f"{maps} holds only nodata. Give a map with classes.")
         _, _, mapped, edge = map(np.array, zip(*population.strata, strict=True))
@@ -103,8 +103,8 @@ def _rows(points: Sequence[Point]) -> tuple[pd.DataFrame, np.ndarray]:
     columns = {
         "id": [f"p{number}-{sample}" for number in range(1, len(points) + 1)],
         "site": [entry.site for entry in entries],
-        "before": [entry.dates[0] if len(entry.dates) > 1 else None for entry in entries],
-        "after": [entry.dates[-1] if entry.dates else None for entry in entries],
+        "first_date": [entry.dates[0] if len(entry.dates) > 1 else None for entry in entries],
+        "last_date": [entry.dates[-1] if entry.dates else None for entry in entries],
         "latitude": latitude,
         "longitude": longitude,
     }
@@ -118,6 +118,7 @@ def estimate_area(answers: Place, *, sample: Place | None = None) -> dict[str, A
     `draw_sample` wrote, where the answers lie elsewhere.
     """
     path = Path(answers).expanduser()
+    path = path / "sample.csv" if path.is_dir() else path
     folder = Path(sample).expanduser() if sample else path.parent
     design = _read_design(folder)
     classes, strata = design["classes"], pd.DataFrame(design["strata"])
@@ -131,9 +132,8 @@ def estimate_area(answers: Place, *, sample: Place | None = None) -> dict[str, A
         )
 
     def of(part: pd.DataFrame) -> dict[str, Any]:
-        return estimate(
-            part["ha"].to_numpy(), part["mapped"].to_numpy(), counts[part.index], classes
-        )
+        own = Strata(*(part[column].to_numpy() for column in ("ha", "mapped", "edge")))
+        return estimate(own, counts[part.index], classes)
 
     result = {"overall": of(strata), "unknown": len(design["points"]) - int(counts.sum())}
     for kind in "region", "pair":

@@ -23,7 +23,8 @@ from dossel.report.examples import clearing_picture
 type Place = str | os.PathLike[str]
 
 _MOST_DRAWN = 5000
-_COLUMNS = "site", "class", "area_ha", "confidence", "after", "seen", "region"
+_COLUMNS = "site", "class", "area_ha", "confidence", "first_date", "last_date", "region"
+_NO_ROWS = pd.DataFrame(columns=_COLUMNS).astype({"area_ha": float, "confidence": float})
 
 
 def find_clearings(
@@ -31,7 +32,7 @@ def find_clearings(
     out: Place,
     *,
     min_ha: float = 0.5,
-    known: Sequence[Place] = (),
+    known: Place | Sequence[Place] = (),
     progress: bool = True,
 ) -> Path:
     """Write the polygons of all classes but the background to `out`, a .gpkg or .geojson file.
@@ -40,6 +41,7 @@ def find_clearings(
     rasters above zero, of clearings to leave out. A picture goes beside the file.
     """
     path, shown = Path(out).expanduser().absolute(), Progress(show=progress)
+    known = [known] if isinstance(known, str | os.PathLike) else known
     sources = [Path(source).expanduser().absolute() for source in known]
     if path.suffix.lower() not in (".gpkg", ".geojson") or path.resolve() in map(
         Path.resolve, sources
@@ -47,9 +49,11 @@ def find_clearings(
         raise InputError(f"--out is {path}. Give a .gpkg or .geojson file that is not an input.")
     if not 0 <= min_ha < np.inf:
         raise InputError(f"--min-ha is {min_ha}. Give 0 or more hectares.")
+    if path.exists() and not _holds_clearings(path):
+        raise InputError(f"{path} holds other data, which would be lost. Give another --out.")
     saved = open_maps(Path(maps).expanduser())
     earlier = [_known(source, saved) for source in sources]
-    finders = [ClearingFinder(one, saved.classes, earlier) for one in saved.maps]
+    finders = [ClearingFinder(one, saved.classes, earlier) for one in saved.apart()]
     with storage_faults("write to", DiskFolder(path.parent)):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".dossel-") as folder:
@@ -61,12 +65,19 @@ def find_clearings(
                 largest = largest[np.argsort(-shapely.area(largest))[:_MOST_DRAWN]]
                 sizes.append(found.rows["area_ha"].to_numpy())
             if not draft.exists():
-                append_polygons(draft, np.empty(0, object), pd.DataFrame(columns=_COLUMNS), LON_LAT)
+                append_polygons(draft, np.empty(0, object), _NO_ROWS, LON_LAT)
             vectors.convert(draft, draft.with_suffix(path.suffix.lower())).replace(path)
         hectares, picture = np.concatenate(sizes), path.with_name(f"{path.name}.jpg")
         picture.write_bytes(clearing_picture(largest, hectares).content)
     shown.note(f"{len(hectares):,} polygons of {hectares.sum():,.1f} ha. Picture: {picture}")
     return path
+
+
+def _holds_clearings(path: Path) -> bool:
+    try:
+        return VectorFile(path, None, None, "--out").columns in (list(_COLUMNS), [])
+    except InputError:
+        return False
 
 
 def _known(path: Path, saved: SavedMaps) -> Raster | VectorFile:

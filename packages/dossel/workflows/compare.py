@@ -28,6 +28,7 @@ from dossel.workflows.workspace import open_workspace
 
 MAX_MODELS = 64
 _FEWEST_BLOCKS = 50
+_TOO_FEW_BLOCKS = 20
 _MOST_CELLS_ACROSS_BLOCK = 16
 _MOST_ERROR_MAPS = 6
 
@@ -225,4 +226,12 @@ class _Sums:
             for i, j in combinations(range(len(self.names)), 2)
         ]
         ground = {"pixels": int(blocks[:, 0].sum()), "blocks": len(blocks), "block_pixels": side}
-        return {"classes": self.classes, **ground, "models": models, "differences": differences}
+        notes = [
+            f"{name}: {note}"
+            for name, run in zip(self.names, runs, strict=True)
+            for note in run.notes
+        ]
+        if len(blocks) < _TOO_FEW_BLOCKS:
+            notes.append(f"With {len(blocks)} blocks, the intervals are too narrow to trust.")
+        found = {"notes": notes, "models": models, "differences": differences}
+        return {"classes": self.classes, **ground, **found}

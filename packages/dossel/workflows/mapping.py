@@ -133,9 +133,12 @@ def _take_in(site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Ou
     preview = Preview(cube, _caption(site)) if len(outcome.previews) < MOST_PREVIEWS else None
     with ExitStack() as stack:
         if site.written:
-            entry = MapEntry(cube.name, cube.site, cube.dates, cube.paired, site.tag, site.polygons)
-            outcome.maps.append(entry)
             tested = Split.TEST in site.scored
+            outcome.maps.append(
+                MapEntry(
+                    cube.name, cube.site, cube.dates, cube.paired, site.tag, site.polygons, tested
+                )
+            )
             write = stack.enter_context(
                 map_writer(out, cube.name, cube.grid, outcome.classes, tested)
             )

@@ -34,10 +34,13 @@ def settle_model(pipeline: Pipeline) -> tuple[Pipeline, Start | None]:
     """Check the model's settings, and fill in `model.inputs` where they are not the user's."""
     model, train = pipeline.model, pipeline.train
     if train.start_from:
-        _refuse(model, set(Model.model_fields), "with train.start_from, whose model is kept")
-        _refuse(train, {"normalise"}, "with train.start_from, whose scaling is kept")
         folder = pipeline.folder / Path(train.start_from).expanduser()
         start = Start(folder, load_card(folder))
+        kept = vars(start.card.architecture) | {"inputs": start.card.bands}
+        unlike = {key for key in Model.model_fields if getattr(model, key) != kept.get(key)}
+        _refuse(model, unlike, "with train.start_from, whose model is kept")
+        if train.normalise != start.card.normalisation.scope:
+            _refuse(train, {"normalise"}, "with train.start_from, whose scaling is kept")
         if isinstance(load_network(folder), Fitted):
             raise InputError(
                 f"train.start_from: {folder} holds a {start.card.architecture.name} model, which "

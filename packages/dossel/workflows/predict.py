@@ -7,7 +7,8 @@ from typing import Any
 
 from dossel.config.loading import PipelineSource, load_pipeline
 from dossel.cube.store.folders import DiskFolder
-from dossel.errors import InputError
+from dossel.errors import InputError, listing
+from dossel.inference.results import gather_index
 from dossel.models.folder import load_card, load_network
 from dossel.progress import Progress
 from dossel.sampling.splits import Split, whole_site
@@ -63,7 +64,11 @@ def predict(
             [one.survey for one in sites if Split.TEST in one.scored], card
         )
         facts = {"Ran on": str(hired), "Data fingerprint": data_fingerprint(cubes)}
-        write_findings(workspace.staged, pipeline, card, outcome, facts, shown)
+        write_findings(workspace.staged, pipeline, model, outcome, facts, shown)
+        if others := gather_index(workspace.staged, workspace.out):
+            shown.note(
+                f"Note: later commands will pass over another model's maps of {listing(others)}."
+            )
         publish_cubes(new)
         workspace.publish("maps", gather=True)
     return Results.of(workspace.out, model, outcome)

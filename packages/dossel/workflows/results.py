@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from dossel.config.schema import Pipeline
 from dossel.cube.store.layout import Cube
-from dossel.fingerprints import fingerprint
+from dossel.fingerprints import file_fingerprint, fingerprint
 from dossel.inference.results import write_index
-from dossel.models.folder import ModelCard
+from dossel.models.folder import WEIGHTS_FILE, load_card
 from dossel.models.registry import family
 from dossel.progress import Progress
 from dossel.report.drawing import Picture
@@ -56,7 +56,7 @@ def data_fingerprint(cubes: Sequence[Cube]) -> str:
 def write_findings(
     folder: Path,
     pipeline: Pipeline,
-    card: ModelCard,
+    model_folder: Path,
     outcome: Outcome,
     facts: Mapping[str, str],
     progress: Progress,
@@ -69,10 +69,20 @@ def write_findings(
     for name, content in ("metrics.json", metrics), ("areas.json", areas):
         if content:
             (folder / name).write_text(json.dumps(content, indent=2, allow_nan=False))
+    card = load_card(model_folder)
     network = card.architecture
     heeded = (key for key in family(network.name).settings if hasattr(network, key))
     model = ", ".join([network.name, *(f"{key} {getattr(network, key)}".lower() for key in heeded)])
-    write_index(folder, outcome.maps, card.classes, model, outcome.seconds)
+    weights = file_fingerprint(model_folder / WEIGHTS_FILE)
+    write_index(
+        folder,
+        outcome.maps,
+        classes=card.classes,
+        model=model,
+        weights=[model, weights],
+        seconds=outcome.seconds,
+        notes=outcome.notes,
+    )
     findings = Findings(
         name=pipeline.name,
         description=pipeline.description,

@@ -12,6 +12,7 @@ from typing import Any
 from dossel.config.loading import PipelineSource, load_pipeline, write_pipeline
 from dossel.config.schema import Pipeline
 from dossel.cube.store.folders import DiskFolder
+from dossel.errors import InputError
 from dossel.fingerprints import fingerprint
 from dossel.inference.results import MAP_FOLDERS
 from dossel.models.folder import save_model
@@ -66,6 +67,10 @@ def run(
         first = first_weights(pipeline, sources[0].sample_dates, start)
         with open_workspace(out or Path("runs", pipeline.name)) as workspace:
             workspace.check_clear(sources)
+            if start and start.folder.resolve() == (workspace.out / "model").resolve():
+                raise InputError(
+                    f"{start.folder} is trained further, and would be lost. Give another --out."
+                )
             new = stage_cubes(sources, DiskFolder(workspace.out), hired.unless_embedded(), shown)
             cubes = [one.cube for one in new]
             surveys = survey_sites(sources, cubes, pipeline.inputs, shown)
@@ -105,7 +110,7 @@ def run(
                     "MLflow run": tracked.run_id,
                 }
                 pictures = write_findings(
-                    staged, pipeline, study.card, outcome, facts, shown, checkpoint.history
+                    staged, pipeline, staged / "model", outcome, facts, shown, checkpoint.history
                 )
 
                 tracked.log_metrics(flat_metrics(outcome.metrics))
