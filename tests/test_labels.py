@@ -170,6 +170,21 @@ def test_the_real_prodes_crop_gives_its_known_counts(real_data, tmp_path):
     assert ((labels == 1).sum(), (labels == 255).sum()) == (15_478 + 42_651, 4517)
 
 
+def test_real_prodes_masks_label_their_pairs(real_data, tmp_path):
+    folder = real_data / "amazon-ndvi-monthly-prodes"
+    site = {
+        "name": "a",
+        "images": {
+            f"{year}-08": f"{folder}/ndvi/*{year}-08.tif" for year in (2014, 2015, 2016, 2017)
+        },
+        "labels": {"2015": f"{folder}/prodes/def2015*", "2016-08": f"{folder}/prodes/def2016*"},
+    }
+    data = {"bands": ["ndvi"], "classes": {"stable": -999, "cleared": 1}, "crs": "EPSG:3857"}
+    labels = dossel.open_cube(build(tmp_path, [site], pairs="consecutive", **data)[0]).labels
+    assert (labels == 1).sum(["x", "y"]).values.tolist() == pytest.approx([0, 1914, 2602, 0], 0.01)
+    assert (labels[3] == 255).all()
+
+
 def test_global_forest_change_needs_cover(tmp_path, labels_of):
     write_raster(
         tmp_path / "lossyear.tif", np.array([[0, 18, 19, 19, 20, 255]], np.uint8), nodata=255

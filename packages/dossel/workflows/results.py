@@ -95,7 +95,7 @@ def write_findings(
         facts={
             "Model": model + f", majority filter {card.majority}" * (card.majority > 1),
             "Input": f"{', '.join(card.bands)}; {card.dates} date{'s' * (card.dates > 1)}",
-            "Scaling": _SCALING[card.normalisation.scope],
+            "Scaling": "none" if family(network.name).reads else _SCALING[card.normalisation.scope],
             **facts,
         },
     )
