@@ -182,9 +182,10 @@ class _Source:
 def _layer(source: _Source) -> str:
     layers = [name for name, geometry in source.call("list_layers") if geometry]
     if source.layer not in layers and (source.layer or len(layers) != 1):
+        choice = "" if source.key.startswith("--") else f", or name it in {source.key}.layer"
         raise InputError(
             f"{source.key}: {source.path} has {len(layers)} layers ({', '.join(layers)}). "
-            "Name the one to read in the pipeline's `layer`, or save it as a file of its own."
+            f"Save the one to read as a file of its own{choice}."
         )
     return str(source.layer or layers[0])
 
