@@ -129,7 +129,7 @@ def test_scenes_are_read_from_a_requester_pays_bucket(monthly, s3, tmp_path):
         data = LANDSAT | {"bands": "red", "catalogue": {"url": server.url, "requester_pays": True}}
         arguments = write_pipeline(tmp_path, [site], **data), "--out", tmp_path / "out"
         command("cube", "build", *arguments)
-    assert dossel.open_cube(tmp_path / "out/cubes/a.zarr").clear.sum() == pytest.approx(
+    assert int(dossel.open_cube(tmp_path / "out/cubes/a.zarr").clear.sum()) == pytest.approx(
         930_000, 0.01
     )
 

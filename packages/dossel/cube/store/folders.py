@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import obstore
@@ -65,6 +65,10 @@ class DiskFolder:
     def location(self) -> Path:
         return self.path
 
+    @property
+    def access(self) -> None:
+        return None
+
     def zarr_store(self) -> LocalStore:
         return LocalStore(self.path)
 
@@ -121,6 +125,11 @@ class S3Folder:
     def location(self) -> str:
         return str(self)
 
+    @property
+    def access(self) -> int:
+        """Changes when the credentials are renewed, after which stores must be opened again."""
+        return hash(_access(self.bucket)[1].get_frozen_credentials())
+
     def zarr_store(self) -> ObjectStore["S3Store"]:
         return ObjectStore(_client(self.bucket, self.prefix))
 
@@ -156,19 +165,25 @@ class S3Folder:
         return f"{self.prefix}/{name}".lstrip("/")
 
 
-@lru_cache(maxsize=1024)
 def _client(bucket: str, prefix: str = "") -> "S3Store":
+    return _client_with(bucket, prefix, _access(bucket)[1].get_frozen_credentials())
+
+
+@lru_cache(maxsize=1024)
+def _client_with(bucket: str, prefix: str, keys: Any) -> "S3Store":
+    """The keys are fixed. Calling back into Python for fresh ones deadlocks zarrs on the GIL."""
     from obstore.store import S3Store
 
-    return S3Store(bucket, prefix=prefix or None, **_access(bucket))  # type: ignore[arg-type]
+    secrets = {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key}
+    secrets |= {"session_token": keys.token} if keys.token else {}
+    return S3Store(bucket, prefix=prefix or None, **secrets, **_access(bucket)[0])
 
 
 @lru_cache(maxsize=16)
-def _access(bucket: str) -> dict[str, object]:
-    """Credentials, endpoint and region, found as the AWS command finds them."""
+def _access(bucket: str) -> tuple[dict[str, Any], Any]:
+    """Endpoint and region, and credentials that renew themselves, as the AWS command finds them."""
     import boto3
     from botocore.exceptions import BotoCoreError, ClientError
-    from obstore.auth.boto3 import Boto3CredentialProvider
 
     try:
         session = boto3.Session()
@@ -181,9 +196,7 @@ def _access(bucket: str) -> dict[str, object]:
         ) from None
     endpoint = client.meta.endpoint_url
     region = headers.get("x-amz-bucket-region") or client.meta.region_name
-    access: dict[str, object] = {"region": region}
+    access: dict[str, Any] = {"region": region}
     if not endpoint.endswith(".amazonaws.com"):
         access |= {"endpoint": endpoint, "client_options": {"allow_http": True}}
-    provider = Boto3CredentialProvider(session)
-    provider.config = {}  # its region is the profile's, and not the bucket's
-    return access | {"credential_provider": provider}
+    return access, session.get_credentials()

@@ -144,7 +144,7 @@ class Cube:
         return self.staging if self.staging and part in self.staged else self.folder
 
     def array(self, layer: Band, home: Folder) -> zarr.Array[Any]:
-        return _open_array(home, layer, self.shape_of(layer.name))
+        return _open_array(home, layer, self.shape_of(layer.name), home.access)
 
     def read_pixels(
         self, box: Box, bands: Sequence[Band], dtype: DTypeLike, times: range | None = None
@@ -220,7 +220,9 @@ def array_settings(layer: Band, shape: tuple[int, ...]) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=4096)
-def _open_array(folder: Folder, layer: Band, shape: tuple[int, ...]) -> zarr.Array[Any]:
+def _open_array(
+    folder: Folder, layer: Band, shape: tuple[int, ...], access: object
+) -> zarr.Array[Any]:
     """The handle gives the shape, so dates that are being added stay out of sight."""
     metadata = zarr.create_array(MemoryStore(), **array_settings(layer, shape)).metadata
     place = StorePath(folder.zarr_store(), layer.name)
