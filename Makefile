@@ -6,7 +6,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
 CODE := packages tests benchmarks
 
-.PHONY: setup demo test test-system lint bench bench-gpu accuracy pins
+.PHONY: setup demo test test-system lint bench bench-gpu accuracy accuracy-chips pins
 
 setup: .venv/ready
 
@@ -33,6 +33,9 @@ bench-gpu: setup
 
 accuracy: setup
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+accuracy-chips: setup
+	$(BIN)/python -m benchmarks.chips $(ARGS)
 
 COMPILE = $(UV) pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate pyproject.toml
 pins: | $(filter .tools/%,$(UV))

@@ -20,7 +20,6 @@ from torch.utils.data import DataLoader, Dataset
 
 from benchmarks import scenes
 from dossel.config.schema import Compute
-from dossel.models.registry import create_network
 from dossel.parallel import usable_cores
 from dossel.training.checkpoint import Epoch
 from dossel.training.device import choose_device, repeatable
@@ -46,7 +45,7 @@ def dossel_epochs(study, folder, compiled, cache_gb):
 def bare_epochs(study, compiled):
     """The same step on one batch that is already on the GPU."""
     device = choose_device(True)
-    network = device.adopt(create_network(study.recipe.architecture))
+    network = device.adopt(study.recipe.architecture.build())
     step = Stepper(
         network, study.task, device, Team(), weight_decay=0.01, augment=True, compiled=compiled
     )
@@ -79,7 +78,7 @@ class Crops(Dataset):
 
 
 def plain_epochs(study, crops, workers, memory_format):
-    network = create_network(study.recipe.architecture).to("cuda", memory_format=memory_format)
+    network = study.recipe.architecture.build().to("cuda", memory_format=memory_format)
     optimiser = torch.optim.AdamW(network.parameters(), 2e-3, fused=True)
     loader = DataLoader(crops, BATCH, num_workers=workers, pin_memory=True, persistent_workers=True)
 

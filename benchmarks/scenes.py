@@ -41,7 +41,11 @@ def pipeline(folder, **train):
     site["images"] = [folder / f"{date}.tif" for date in DATES]
     data = {"bands": BANDS, "classes": {"forest": 0, "cleared": 1}, "sites": [site]}
     return dossel.load_pipeline(
-        {"name": "bench", "task": "segmentation", "data": data, "train": train}
+        {"name": "bench", "task": "segmentation", "data": data}
+        | {
+            "model": {"name": "resunet", "differences": False},
+            "train": {"optimiser": "adamw", **train},
+        }
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyogrio.raw
 import rasterio
 import shapely
+import torch
 from affine import Affine
 from pyproj import Transformer
 from scipy import ndimage
@@ -24,7 +25,7 @@ BANDS = ["red", "nir", "swir1"]
 CLASSES = {"forest": 1, "cleared": 2}
 SPECTRA = np.array([[900, 3000, 1500], [1500, 2300, 2700], [500, 900, 2200], [2500, 3500, 900]])
 QUICK = {
-    "model": {"width": 4, "depth": 2},
+    "model": {"width": 4, "depth": 2, "members": 1},
     "train": {"epochs": 2, "window": 32, "windows_per_epoch": 400, "lr": 0.02},
 }
 
@@ -151,6 +152,11 @@ def survey(path, overrides=None):
 
 def study(path, overrides=None):
     return design_study(*survey(path, overrides))
+
+
+def plain_scaling(windows, channels):
+    """It leaves small values as they are."""
+    return torch.tensor([0, 1e-3, 1e3, 0, 0])[:, None].repeat(windows, 1, channels)
 
 
 def digests(folder):

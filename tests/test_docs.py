@@ -5,8 +5,10 @@ from pathlib import Path
 
 import dossel
 from dossel.config.events import EventPipeline, Events
+from dossel.config.fitting import Fitting
 from dossel.config.imagery import Imagery
 from dossel.config.loading import load_document, parse_yaml, section_within
+from dossel.config.schema import Compute
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/pipeline.md"
@@ -43,8 +45,20 @@ def reference():
         "from `bands` to `crs`.",
         "",
     ]
+    chips = [
+        "",
+        "## Chips",
+        "",
+        "Classification and tagging take `name`, `description`, `compute`, the keys of `train`",
+        "from `epochs` to `seed`, and these.",
+        "",
+    ]
+    known = [*rows(Fitting, set(), "train."), *rows(dossel.Pipeline, set())]
+    own = [row for row in rows(dossel.ChipPipeline, {Compute}) if row not in known]
     pipeline = [*head, *columns, *rows(dossel.Pipeline, shown)]
-    return "\n".join([*pipeline, *events, *columns, *rows(Events, shown, "events."), ""])
+    return "\n".join(
+        [*pipeline, *chips, *columns, *own, *events, *columns, *rows(Events, shown, "events."), ""]
+    )
 
 
 def test_the_pipeline_reference_matches_the_schema():
@@ -57,6 +71,7 @@ def test_the_pipelines_in_the_docs_are_valid():
     assert examples
     for example in examples:
         schema = EventPipeline if "\nevents:" in example else dossel.Pipeline
+        schema = dossel.ChipPipeline if "\n  table:" in example else schema
         assert load_document(schema, parse_yaml(example, "the example"), None).name
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from dossel.cube.grid import Box
 from dossel.cube.store.record import load_cube
+from dossel.inference.loading import LazyNetwork
 from dossel.inference.mapper import Mapper, MapRequest, decide
 from dossel.inference.tiles import stitch, taper, tile_groups
 from dossel.training.device import repeatable
@@ -52,8 +53,8 @@ def test_tapers_hand_over_smoothly():
 
 
 def mapped(cube, network, tile, overlap):
-    mapper = Mapper(lambda: network, 2, overlap, torch.cuda.is_available(), "fp32")
-    scaling = np.array([[1500] * 3, [0.002] * 3], np.float32)
+    mapper = Mapper(LazyNetwork(lambda: network, torch.cuda.is_available(), "fp32"), 2, overlap)
+    scaling = np.array([[1500, 2e-6, 1e3, 0, 0]] * 3, np.float32).T.copy()
     groups = tile_groups(cube.grid.box, tile, overlap)
     layers = np.zeros((3, *cube.grid.box.shape), np.uint8)
     with repeatable(threads=1):

@@ -12,8 +12,9 @@ from sklearn.ensemble import RandomForestClassifier
 import dossel
 from dossel import InputError
 from dossel.inference.mapper import _by_majority, _probabilities
-from dossel.models.encoders import widened_stem
-from dossel.models.registry import Architecture, Fitted, create_network, family, model_names
+from dossel.models.registry import Architecture, Fitted, family, model_names
+from dossel.models.slim import Committee
+from dossel.models.weights import widened_stem
 from dossel.training.device import choose_device
 from tests import scenes
 
@@ -23,9 +24,9 @@ BANDS = ["blue", "nir", "swir2"]
 def small(name, classes=3, width=4, depth=4, dates=2):
     bands = len(family(name).reads) or 3
     torch.manual_seed(0)
-    return create_network(
-        Architecture(name, bands * dates, classes, width, depth, dates, differences=True, trees=5)
-    ), bands * dates
+    return Architecture(
+        name, bands * dates, classes, width, depth, dates, differences=True, trees=5
+    ).build(), bands * dates
 
 
 @pytest.mark.parametrize("name", model_names())
@@ -70,7 +71,7 @@ def test_the_fast_memory_format_gives_the_right_gradients(name, width):
     ("name", "published"), [("resunet", 2_068_554), ("unet", 1_933_866), ("sharpmask", 221_386)]
 )
 def test_the_studys_networks_have_its_sizes(name, published):
-    network = create_network(Architecture(name, 14, 2, dates=2))
+    network = Architecture(name, 14, 2, dates=2).build()
     assert sum(weights.numel() for weights in network.parameters()) == pytest.approx(published, 0.1)
 
 
@@ -97,6 +98,22 @@ def test_the_majority_filter_is_scipys():
     filtered = _by_majority(shares, torch.ones(1, 30, 30, dtype=bool), 3).argmax(0)
     expected = ndimage.median_filter(shares.argmax(0).numpy(), 3)
     np.testing.assert_array_equal(filtered[1:-1, 1:-1], expected[1:-1, 1:-1])
+
+
+def test_a_committee_trains_its_members_apart_and_maps_with_their_mean():
+    committee, images = (
+        Architecture("slimunet", 3, 2, 4, 2, members=8).build(),
+        torch.randn(2, 3, 20, 12),
+    )
+    opinions = committee.eval()[1].train(False)
+    opinions.training = True  # its members still use their running statistics
+    each = committee(images).softmax(1).unflatten(0, (8, 2))
+    assert not torch.allclose(each[0], each[1])
+    torch.testing.assert_close(committee.eval()(images).softmax(1), each.mean(0))
+    pixelwise = torch.nn.Conv2d(3, 2, 1)  # however it is turned, it gives the same map
+    torch.testing.assert_close(
+        Committee([pixelwise] * 8).eval()(images), pixelwise(images).log_softmax(1)
+    )
 
 
 def test_with_flips_a_mirrored_tile_gives_the_mirrored_map():
@@ -145,7 +162,7 @@ def test_other_kinds_of_model_run_and_predict(burns, model):
     ("overrides", "message"),
     [
         ({"model": {"name": "forest", "width": 8}}, "model.width is 8, but has no effect"),
-        ({"model": {"name": "timm_unet", "encoder": "resnet-18"}}, "Did you mean 'resnet18'"),
+        ({"model": {"name": "timm_unet", "encoder": "resnet81"}}, "Did you mean 'resnet18'"),
         ({"model": {"name": "dnbr"}, "data.bands": ["a", "nir", "c"]}, "lacks swir2"),
         ({"model.majority": 4}, "Give an odd number"),
     ],

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
+import torch
 
-from tests.scenes import WEST, landscape, study, survey, utm, write_pipeline, write_site
+import dossel
+from dossel.cube.store.layout import Band
+from dossel.sampling.normalisation import PixelSample, fit_normalisation, fit_to_dates
+from dossel.sampling.sizing import epoch_pixels, members_for, window_for
+from dossel.training.inputs import levelled
+from tests.scenes import SPECTRA, WEST, landscape, study, survey, utm, write_pipeline, write_site
 
 
 def sites_with_gains(folder, gains, shares=(0.7, 0.3)):
@@ -68,3 +74,62 @@ def test_a_single_site_is_taken_for_stretched_if_it_has_eight_bits(tmp_path, dty
     image, labels = landscape()
     site = write_site(tmp_path, "a", (image // 20).astype(dtype), labels)
     assert study(write_pipeline(tmp_path, [site])).card.normalisation.scope == scope
+
+
+def two_dates(seed, burnt_share, haze):
+    rng, labels = np.random.default_rng(seed), (np.arange(4000) < 4000 * burnt_share).astype("u1")
+    before = SPECTRA[0] * rng.uniform(0.8, 1.2, (4000, 1))
+    after = before * np.where(labels[:, None], [1, 0.5, 1.3], 1) * haze
+    values = np.stack([before, after], axis=2) + rng.normal(0, 20, (4000, 3, 2))
+    return PixelSample(values, np.ones_like(values), labels)
+
+
+@pytest.fixture(scope="module")
+def levelling():
+    training = [two_dates(0, 0.2, [1, 1, 1]), two_dates(1, 0.3, [1.3, 1.05, 1])]
+    return fit_to_dates(fit_normalisation(training, [], "auto", False), training)[0]
+
+
+def change_of(normalisation, sample):
+    return np.diff(normalisation.levelled(sample))[..., 0] @ normalisation.changes[0].gauge
+
+
+def test_haze_between_dates_is_taken_away_and_the_burn_stays(levelling):
+    hazy = two_dates(2, 0.2, [1.6, 1.2, 0.9])
+    change = change_of(levelling, hazy)
+    assert np.median(change[hazy.labels == 0]) == pytest.approx(0, abs=0.1)
+    assert np.median(change[hazy.labels == 1]) == pytest.approx(1, abs=0.15)
+
+
+def test_a_site_that_burnt_whole_keeps_its_change(levelling):
+    assert np.median(change_of(levelling, two_dates(2, 1, [1, 1, 1]))) > 0.75
+
+
+def test_the_device_scales_stored_values_as_the_statistics_say(levelling):
+    sample, bands = two_dates(2, 0.2, [1.6, 1.2, 0.9]), [Band("any", "uint16", 0.5, -100)] * 3
+    stored = torch.from_numpy((sample.values + 100) * 2).flatten(1).T[None, :, :, None]
+    found = levelled(stored, torch.from_numpy(levelling.scaling(sample, bands))[None])
+    np.testing.assert_allclose(
+        found[0, :, :, 0].T, levelling.levelled(sample).reshape(-1, 6), atol=1e-3
+    )
+
+
+def test_a_model_that_scales_by_site_maps_small_sites_of_one_class(tmp_path):
+    pipeline = sites_with_gains(tmp_path, [1, [2.5, 0.6, 2], [0.4, 2, 0.5]])
+    model = dossel.run(
+        pipeline, tmp_path / "out", overrides={"train.epochs": 4}, progress=False
+    ).model
+    site = write_site(tmp_path, "forest", *landscape((100, 100), 9, (1, 0)))
+    mapped = dossel.predict(
+        model, write_pipeline(tmp_path, [site]), tmp_path / "new", progress=False
+    )
+    assert mapped.metrics["test"]["overall"]["accuracy"] > 0.98
+
+
+@pytest.mark.parametrize(
+    ("pixels", "side", "window", "members"),
+    [(10_000, 50, 32, 8), (130_000, 130, 64, 8), (5e6, 900, 64, 2), (1e8, 7000, 128, 1)],
+)
+def test_the_recipe_sizes_itself_to_the_ground(pixels, side, window, members):
+    assert (window_for(pixels, [side]), members_for(pixels)) == (window, members)
+    assert pixels <= epoch_pixels(pixels) < 30 * pixels

@@ -164,7 +164,11 @@ def test_four_classes_train_on_one_dealt_site(tmp_path):
     pipeline = write_pipeline(
         tmp_path, sites, classes={"forest": 1, "cleared": 2, "burnt": 3, "mine": 4}
     )
-    overrides = {"model.name": "unet", "model.width": 8, "train.loss": "focal", "train.epochs": 4}
+    overrides = {
+        "model": {"name": "unet", "width": 8, "depth": 2},
+        "train.loss": "focal",
+        "train.epochs": 4,
+    }
     results = dossel.run(pipeline, tmp_path / "out", overrides=overrides, progress=False)
     test = results.metrics["test"]["overall"]
     assert test["macro_f1"] > 0.85

@@ -17,7 +17,7 @@ def test_the_run_is_in_the_database_that_the_printed_command_opens(trained, tmp_
     assert (results.out / "mlflow/mlflow.db").exists()
     run = client.get_run(results.mlflow_run_id)
     assert run.info.status == "FINISHED"
-    assert (run.data.params["train.lr"], run.data.params["model.name"]) == ("0.02", "resunet")
+    assert (run.data.params["train.lr"], run.data.params["model.name"]) == ("0.02", "slimunet")
     assert run.data.params["data_fingerprint"] in results.report.read_text()
     para = results.metrics["test"]["regions"]["Pará"]
     assert run.data.metrics["test/regions/Para/cleared/f1"] == para["classes"]["cleared"]["f1"]

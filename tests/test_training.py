@@ -9,9 +9,10 @@ from torch.nn import functional
 from dossel import InputError
 from dossel.config.schema import Compute
 from dossel.cube.codes import NO_IMAGE, UNLABELLED
-from dossel.training.checkpoint import Epoch, best_epoch, load_checkpoint
+from dossel.training.checkpoint import Epoch, kept_epoch, load_checkpoint
 from dossel.training.losses import LOSSES
-from dossel.training.optimisers import scheduled
+from dossel.training.muon import Muon
+from dossel.training.optimisers import Schedule
 from dossel.training.segmentation import Segmentation
 from dossel.training.task import Batch
 from dossel.training.team import Team
@@ -66,12 +67,12 @@ def test_one_draw_moves_all_dates_and_the_targets_alike():
         torch.uint16
     )  # 3 bands of 2 equal dates
     task = Segmentation(2, bands=3, loss="focal")
-    inputs, moved = task.inputs(
-        Batch(pixels, targets, torch.ones(64, 2, 6)), torch.rand(64, task.draws)
-    )
+    draws = torch.rand(64, task.draws)
+    draws[:, 5] = 0.5  # no haze between the dates
+    inputs, moved = task.inputs(Batch(pixels, targets, scenes.plain_scaling(64, 6)), draws)
     assert torch.equal(inputs[:, 0::2], inputs[:, 1::2])
     assert not torch.equal(inputs[:, 0], inputs[:, 2])
-    assert torch.equal(inputs[:, 0] > 1.5, moved == 1)
+    assert torch.equal(inputs[:, 0] > 1.4, moved == 1)
     assert len(moved.unique(dim=0)) == 8
 
 
@@ -127,19 +128,45 @@ def test_the_weights_kept_are_those_of_the_best_epoch(small, tmp_path):
         if isinstance(event, Epoch):
             seen[event.number] = load_checkpoint(tmp_path / "c").weights
 
-    last = fit(replace(small, task=Contrary(2, 3, "focal")), tmp_path / "c", remember)
-    best = best_epoch(last.history).number
+    last = fit(replace(small, task=Contrary(2, 3, "focal")), tmp_path / "c", remember, tolerance=0)
+    best = kept_epoch(last.history).number
     assert best != 3
     assert same(last.best_weights, seen[best])
 
 
-@pytest.mark.parametrize(("optimiser", "schedule"), [("nadam", "constant"), ("rmsprop", "plateau")])
+@pytest.mark.parametrize(
+    ("optimiser", "schedule"),
+    [("nadam", "constant"), ("rmsprop", "plateau"), ("adamw", "constant"), ("adam", "constant")],
+)
 def test_other_optimisers_learn_and_resume(small, tmp_path, optimiser, schedule):
-    settings = {"optimiser": optimiser, "schedule": schedule, "lr": 0.005}
+    settings = {"optimiser": optimiser, "schedule": Schedule(schedule), "lr": 0.005}
     whole = fit(small, tmp_path / "whole", epochs=2, **settings)
     fit(small, tmp_path / "halves", epochs=1, **settings)
     assert same(whole.weights, fit(small, tmp_path / "halves", epochs=2, **settings).weights)
     assert whole.history[-1].val_score > 0.9
+
+
+def test_muon_steps_along_the_orthogonal_factor_and_like_adam_for_vectors():
+    torch.manual_seed(0)
+    filters, bias = torch.zeros(8, 4, 3, 3), torch.zeros(8)
+    theirs = bias.clone()
+    filters.grad, bias.grad = torch.randn(8, 4, 3, 3), torch.randn(8)
+    theirs.grad = bias.grad
+    Muon([filters, bias], torch.tensor(0.1), decay=0).step()
+    torch.optim.Adam([theirs], 0.1).step()
+    left, _, right = torch.linalg.svd(filters.grad.flatten(1), full_matrices=False)
+    assert functional.cosine_similarity(-filters.flatten(), (left @ right).flatten(), 0) > 0.97
+    assert filters.square().mean().sqrt() == pytest.approx(0.02, rel=0.3)
+    torch.testing.assert_close(bias, theirs)
+
+
+def test_training_stops_when_the_score_has_stalled(small, tmp_path):
+    class Stuck(Segmentation):
+        def score(self, counts):
+            return 0.5
+
+    stuck = replace(small, task=Stuck(2, 3, "focal"))
+    assert len(fit(stuck, tmp_path / "c", epochs=9, schedule=Schedule(stop_after=2)).history) == 3
 
 
 def test_the_plateau_schedule_is_torchs():
@@ -151,7 +178,9 @@ def test_the_plateau_schedule_is_torchs():
     for number, loss in enumerate([3, 2, *[2.5] * 12, 1, *[1] * 35]):
         history.append(Epoch(number, 0, loss, None, 0, 0))
         theirs.step(loss)
-        assert scheduled("plateau", 1e-4, 0, 1, history) == pytest.approx(theirs.get_last_lr()[0])
+        assert Schedule("plateau").rate(1e-4, 0, 1, history) == pytest.approx(
+            theirs.get_last_lr()[0]
+        )
     assert theirs.get_last_lr() == [pytest.approx(1e-6)]
 
 
@@ -193,7 +222,7 @@ import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys("ray mlflow rasterio zarr xarray pydantic affine shapely".split()))
 import dossel.models, dossel.training
 for layer in dossel.models, dossel.training:
-    for module in pkgutil.iter_modules(layer.__path__, layer.__name__ + "."):
+    for module in pkgutil.walk_packages(layer.__path__, layer.__name__ + "."):
         print(importlib.import_module(module.name).__name__)
 """
     assert "dossel.training.loop" in subprocess.check_output(

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from dossel.errors import InputError
 
 if TYPE_CHECKING:
+    from dossel.config.chips import ChipPipeline
     from dossel.config.loading import load_pipeline
     from dossel.config.schema import Pipeline
     from dossel.cube.dataset import open_cube
@@ -22,14 +23,15 @@ if TYPE_CHECKING:
     from dossel.workflows.cubes import build_cubes
     from dossel.workflows.demo import demo
     from dossel.workflows.events import find_events
+    from dossel.workflows.fetch import fetch
     from dossel.workflows.inventory import list_inputs
-    from dossel.workflows.modelling import fetch
     from dossel.workflows.predict import predict
     from dossel.workflows.results import Results
     from dossel.workflows.run import run
 
 __version__ = "0.1.0"
 __all__ = [
+    "ChipPipeline",
     "InputError",
     "Pipeline",
     "Results",
@@ -51,6 +53,7 @@ __all__ = [
 
 # Imported on first use: torch alone takes seconds, and `dossel --help` needs none of this.
 _HOMES = {
+    "ChipPipeline": "config.chips",
     "Pipeline": "config.schema",
     "Results": "workflows.results",
     "build_cubes": "workflows.cubes",
@@ -59,7 +62,7 @@ _HOMES = {
     "demo": "workflows.demo",
     "draw_sample": "workflows.area",
     "estimate_area": "workflows.area",
-    "fetch": "workflows.modelling",
+    "fetch": "workflows.fetch",
     "find_clearings": "workflows.clearings",
     "find_events": "workflows.events",
     "list_inputs": "workflows.inventory",

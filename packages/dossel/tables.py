@@ -1,6 +1,7 @@
 """Tables as people and spreadsheets save them."""
 
 import csv
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from dossel.errors import InputError, listing
 
 MAX_TITLE_ROWS = 50
 _SEPARATORS = ",;\t|"
-_FORMULA = r"^([=+\-@\t\r])"
+_FORMULA = re.compile(r"^(?![+-][\d.,]+(?:[eE][+-]?\d+)?$)([=+\-@\t\r])")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,14 @@ class Table:
     separator: str
     cells: pd.DataFrame
     """As text, under the names that were asked for, and by line of the file."""
+
+    def named(self, column: str) -> str:
+        """As the table spells it."""
+        return next(name for name in self.cells.columns if name.lower() == column.lower())
+
+    def matching(self, pattern: str) -> list[str]:
+        expression = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.IGNORECASE)
+        return list(filter(expression.fullmatch, self.cells.columns))
 
     def numbers(
         self, column: str, low: float = -np.inf, high: float = np.inf
@@ -46,12 +55,15 @@ class Table:
         return InputError(f"{self.path}, line {line}: {column} is '{value:.60}'. {way_out}.")
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Table:
-    """The header is the first line that names all `columns`, in any letter case."""
+def read_table(path: Path, columns: Sequence[str], *, whole: bool = False) -> Table:
+    """The header is the first line that names all `columns`, in any letter case.
+
+    With `whole`, all columns are kept, as the file spells them.
+    """
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             above, separator, names = _header(path, list(islice(file, MAX_TITLE_ROWS)), columns)
-        positions = {names.index(column.lower()): column for column in columns}
+        positions = _positions(path, names, columns, whole)
         warnings.filterwarnings("ignore", "Length of header", pd.errors.ParserWarning)  # see below
         cells = pd.read_csv(
             path,
@@ -79,6 +91,20 @@ def read_table(path: Path, columns: Sequence[str]) -> Table:
     return Table(path, separator, cells[(cells != "").any(axis=1)])
 
 
+def _positions(path: Path, names: list[str], columns: Sequence[str], whole: bool) -> dict[int, str]:
+    lower = [name.lower() for name in names]
+    if not whole:
+        return {lower.index(column.lower()): column for column in columns}
+    if twice := [column for column in columns if lower.count(column.lower()) > 1]:
+        raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
+    return {
+        position: name
+        if name and lower.index(name.lower()) == position
+        else f"{name or 'Unnamed'}: {position}"
+        for position, name in enumerate(names)
+    }
+
+
 def _header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     wanted, widest = {column.lower() for column in columns}, list[str]()
     for number, line in enumerate(lines):
@@ -86,7 +112,7 @@ def _header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, 
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             names = [cell.strip().lower() for cell in cells]
             if wanted <= set(names):
-                return number, separator, names
+                return number, separator, [cell.strip() for cell in cells]
             widest = max(widest, names, key=lambda row: (len(wanted & set(row)), len(row)))
     raise InputError(
         f"{path} has no column {listing(sorted(wanted - set(widest)))}. Its header seems to be: "

@@ -10,7 +10,7 @@ import dossel
 from dossel import InputError
 from dossel.config.schema import Compute
 from dossel.distributed.cluster import embedded_ray
-from dossel.training.checkpoint import best_epoch, load_checkpoint
+from dossel.training.checkpoint import kept_epoch, load_checkpoint
 from dossel.training.device import choose_device
 from dossel.training.segmentation import Segmentation
 from dossel.training.step import Stepper
@@ -78,7 +78,7 @@ def test_two_ranks_stream_half_the_bytes_each_and_learn_as_one_worker_does(clust
     (first, _), (second, _) = ranks
     assert all(torch.equal(first[name], second[name]) for name in first)
     one, two = (
-        best_epoch(load_checkpoint(tmp_path / f"checkpoint-{n}").history).val_score for n in (1, 2)
+        kept_epoch(load_checkpoint(tmp_path / f"checkpoint-{n}").history).val_score for n in (1, 2)
     )
     assert one > 0.95
     assert two == pytest.approx(one, abs=0.01)
@@ -90,7 +90,12 @@ def test_three_workers_with_unequal_shares_take_the_gradient_of_the_whole_batch(
         network, task = torch.nn.Conv2d(3, 2, 3, padding=1), Segmentation(2, 3, "bce_dice")
         targets = torch.randint(2, (5, 8, 8), dtype=torch.uint8)
         targets[2] = 255  # all that the third worker gets
-        tensors = torch.randn(5, 3, 8, 8), targets, torch.ones(5, 2, 3), torch.rand(5, task.draws)
+        tensors = (
+            torch.randn(5, 3, 8, 8),
+            targets,
+            scenes.plain_scaling(5, 3),
+            torch.rand(5, task.draws),
+        )
         *batch, draws = (tensor[team.share] for tensor in tensors)
         Stepper(network, task, choose_device(False, "fp32"), team, weight_decay=0, augment=True)(
             Batch(*batch), draws, 0.1

@@ -57,12 +57,16 @@ def make_parser() -> ArgumentParser:
     demo.add_argument("--out", metavar="DIR", help="where results go (default: runs/demo)")
     demo.set_defaults(command=commands.demo)
 
-    run = jobs.add_parser("run", parents=[pipeline, cluster], help="train, map, score and report")
+    run = jobs.add_parser(
+        "run", parents=[pipeline, cluster], help="train, predict, score and report"
+    )
     run.add_argument("--out", metavar="DIR", help="where results go (default: runs/NAME)")
     run.set_defaults(command=commands.run)
 
     jobs.add_parser(
-        "predict", parents=[model, pipeline, out, cluster], help="map new sites with a saved model"
+        "predict",
+        parents=[model, pipeline, out, cluster],
+        help="apply a saved model to new sites or chips",
     ).set_defaults(command=commands.predict)
 
     cube = jobs.add_parser("cube", help="build and inspect cubes").add_subparsers(

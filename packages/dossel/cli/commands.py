@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import dossel
 
 if TYPE_CHECKING:
-    from dossel import Pipeline, Results
+    from dossel import ChipPipeline, Pipeline, Results
     from dossel.workflows.inventory import Input
 
 
@@ -96,7 +96,7 @@ def clearings(options: Namespace) -> str:
     )
 
 
-def _pipeline(options: Namespace) -> "Pipeline":
+def _pipeline(options: Namespace) -> "Pipeline | ChipPipeline":
     return dossel.load_pipeline(options.pipeline, _overrides(options))
 
 
@@ -112,20 +112,32 @@ def _where(options: Namespace) -> dict[str, Any]:
 
 def _summary(results: "Results") -> str:
     rows = {}
-    for split, scores in list(results.metrics.items())[:1]:
-        for name, of_class in list(scores["overall"]["classes"].items())[1:]:
-            f1 = "undefined" if of_class["f1"] is None else f"{of_class['f1']:.3f}"
+    for split, scores in list(results.metrics.items())[: 1 if results.model.is_dir() else None]:
+        overall = scores["overall"]
+        if not scores["sites"]:
+            named = {"F2": "f2", "macro F1": "macro_f1", "accuracy": "accuracy"}
+            rows[split] = "; ".join(
+                f"{name} {_score(overall[key])}" for name, key in named.items() if key in overall
+            )
+            continue
+        for name, of_class in list(overall["classes"].items())[1:]:
             rows[f"{split}, {name}"] = (
-                f"F1 {f1}; {of_class['mapped_ha']:,.0f} ha mapped, "
+                f"F1 {_score(of_class['f1'])}; {of_class['mapped_ha']:,.0f} ha mapped, "
                 f"{of_class['reference_ha']:,.0f} ha in the reference"
             )
     rows |= {"Results": str(results.out), "Report": str(results.report)}
     if results.maps:
-        rows["Maps"] = str(results.out / "maps")
+        rows["Maps"] = str(results.out / ("maps" if results.areas else "scores"))
+    if results.predictions:
+        rows["Predictions"] = str(results.predictions)
     rows["Model"] = str(results.model)
     if results.mlflow_view:
         rows["MLflow UI"] = results.mlflow_view
     return _table(rows)
+
+
+def _score(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}"
 
 
 def _inventory(inputs: "list[Input]") -> str:

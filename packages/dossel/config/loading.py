@@ -11,11 +11,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
+from dossel.config.chips import ChipPipeline
 from dossel.config.schema import Document, Pipeline
 from dossel.errors import InputError, suggest, without_credentials
 
 type Settings = Mapping[str, Any] | str | os.PathLike[str]
-type PipelineSource = Pipeline | Settings
+type PipelineSource = Pipeline | ChipPipeline | Settings
 
 MAX_FILE_BYTES = 8 * 2**20
 MAX_VALUES = 1_000_000
@@ -58,18 +59,41 @@ def _expand(value: Any, budget: Iterator[int], depth: int = 0) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def load_pipeline(source: PipelineSource, overrides: Mapping[str, Any] | None = None) -> Pipeline:
+def load_pipeline(
+    source: PipelineSource, overrides: Mapping[str, Any] | None = None
+) -> Pipeline | ChipPipeline:
     """Check a pipeline, given as a YAML file, a mapping or a `Pipeline`.
 
     `overrides` replaces values by key path, as in `{"data.sites.0.split": "val"}`.
     Paths in a file are relative to that file, and those in a mapping to the working folder.
     """
-    return load_document(Pipeline, source, overrides)
+    origin, folder, settings = _settings(source, overrides)
+    data = settings.get("data")
+    of_chips = str(settings.get("task")).strip().lower() in ("classification", "tagging")
+    if isinstance(data, dict) and "sites" not in data and (of_chips or "table" in data):
+        return _checked(ChipPipeline, origin, folder, settings)
+    return _checked(Pipeline, origin, folder, settings)
+
+
+def load_sites(source: PipelineSource, overrides: Mapping[str, Any] | None = None) -> Pipeline:
+    """For the commands that work on sites."""
+    if isinstance(pipeline := load_pipeline(source, overrides), ChipPipeline):
+        raise InputError(
+            f"The pipeline {pipeline.name} has a table of chips, and this command needs sites. "
+            "Give a pipeline with data.sites, or use `dossel run`."
+        )
+    return pipeline
 
 
 def load_document[T: Document](
     schema: type[T], source: T | Settings, overrides: Mapping[str, Any] | None
 ) -> T:
+    return _checked(schema, *_settings(source, overrides))
+
+
+def _settings(
+    source: Document | Settings, overrides: Mapping[str, Any] | None
+) -> tuple[str, Path, dict[str, Any]]:
     if isinstance(source, Document):
         origin, folder, settings = "The pipeline", source.folder, source.model_dump()
     elif isinstance(source, Mapping):
@@ -79,6 +103,12 @@ def load_document[T: Document](
         origin, folder, settings = str(source), Path(source).parent, _read(Path(source))
     for key, value in (overrides or {}).items():
         _override(settings, key, _expand(value, iter(range(MAX_VALUES))))
+    return origin, folder, settings
+
+
+def _checked[T: Document](
+    schema: type[T], origin: str, folder: Path, settings: dict[str, Any]
+) -> T:
     try:
         return schema.model_validate(settings).relative_to(folder)
     except ValidationError as error:
@@ -86,7 +116,7 @@ def load_document[T: Document](
         raise InputError(without_credentials(f"{origin} needs mending:\n{faults}")) from None
 
 
-def write_pipeline(pipeline: Pipeline, path: Path) -> None:
+def write_pipeline(pipeline: Document, path: Path) -> None:
     """Write every setting, defaults too."""
     YAML().dump(pipeline.model_dump(mode="json", exclude_none=True), path)
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from dossel.config.fitting import Fitting
 from dossel.config.imagery import INDICES, Imagery, Layers, check_variable_names
 from dossel.config.labels import Classes, Labels
 from dossel.config.places import AnyArea, Regions
@@ -160,18 +161,22 @@ class Data(Imagery):
 
 
 class Model(Section):
-    name: Annotated[str, AnyCase] = "resunet"
+    name: Annotated[str, AnyCase] = "slimunet"
     """One of the [models](models.md)."""
     width: int = Field(16, ge=1, le=256)
-    """Channels at full resolution. They double at each level."""
+    """Channels at full resolution. They grow at each level."""
     depth: int = Field(4, ge=1, le=6)
     """How many times the network halves the picture."""
     differences: bool = True
     """Also gives the network each band's change between neighbouring dates."""
+    members: int | None = Field(None, ge=1, le=32)
+    """How many `slimunet` networks vote. By default up to 8, and fewer the more data there is."""
     encoder: Annotated[Text, AnyCase] = "resnet18"
     """The timm network under `timm_unet` and `timm_fpn`."""
     pretrained: bool = True
     """Whether that encoder starts from timm's pretrained weights."""
+    weights: Text | None = None
+    """Starts it from a SeCo checkpoint, a pretraining run's encoder or a chip model's folder."""
     trees: int = Field(500, ge=1, le=10_000)
     """Of a `forest`."""
     pixels: int = Field(50_000, ge=100, le=10_000_000)
@@ -191,42 +196,26 @@ class Model(Section):
         return side
 
 
-class Train(Section):
-    epochs: int = Field(10, ge=1, le=100_000)
-    """Epochs to train. The weights of the best one on validation ground are kept."""
-    window: int = Field(64, ge=16, le=2048)
-    """Side of a training window, in pixels."""
-    batch: int = Field(16, ge=1, le=4096)
-    """Windows in a step, over all workers together."""
+class Train(Fitting):
+    window: int | None = Field(None, ge=16, le=2048)
+    """Side of a training window, in pixels. By default 32 to 128, by the amount of ground."""
     windows_per_epoch: int | None = Field(None, ge=1, le=100_000_000)
-    """By default, enough to cover the training ground once, and at least 2 million pixels."""
+    """By default, enough to cover the training ground once, and more often where it is small."""
     overlap: int | None = Field(None, ge=0)
     """Takes windows from a fixed grid with this overlap in pixels, each once an epoch."""
-    optimiser: Annotated[Literal["adamw", "nadam", "rmsprop"], AnyCase] = "adamw"
-    """`adamw`, `nadam` or `rmsprop`."""
-    lr: float = Field(0.002, gt=0, allow_inf_nan=False)
-    """The highest learning rate."""
-    schedule: Annotated[Literal["cosine", "constant", "plateau"], AnyCase] = "cosine"
-    """`cosine` after a warm-up, `constant`, or `plateau`: a tenth after 10 epochs without gain."""
-    weight_decay: float = Field(0.01, ge=0, allow_inf_nan=False)
-    """The optimiser's weight decay."""
     loss: Annotated[Literal["bce_dice", "focal"], AnyCase] = "bce_dice"
     """Cross-entropy plus Dice, or focal loss with gamma 2."""
     augment: bool = True
-    """Turn and mirror windows, and vary their brightness."""
+    """Turn and mirror windows, and vary their brightness and the strength of their change."""
     normalise: Annotated[Literal["auto", "global", "site", "date"], AnyCase] = "auto"
     """Whose statistics scale the imagery. `auto` takes what carries over best between sites."""
-    seed: int = Field(0, ge=0, lt=2**32)
-    """Seeds the first weights, the windows and their augmentation."""
     start_from: Text | None = None
     """A model folder to train further. Its network, inputs, classes and scaling are kept."""
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
-        if 2 * (self.overlap or 0) > self.window:
-            raise ValueError(
-                f"overlap {self.overlap} is over half of window {self.window}. Lower it"
-            )
+        if self.overlap is not None and 2 * self.overlap > (self.window or -1):
+            raise ValueError(f"overlap {self.overlap} needs a window at least twice as large")
         return self
 
 
@@ -287,8 +276,8 @@ class Document(Section):
 
 
 class Pipeline(Document):
-    task: Annotated[Literal["segmentation"], AnyCase]
-    """What the model learns."""
+    task: Annotated[Literal["segmentation", "pretraining", "classification", "tagging"], AnyCase]
+    """What the model learns. The last two take a [table](#chips), or sites for a sweep."""
     description: str | None = None
     """Shown under the report's title and in MLflow."""
     data: Data
@@ -297,6 +286,14 @@ class Pipeline(Document):
     map: Map = Map()
     chips: Chips = Chips()
     compute: Compute = Compute()
+    probe: Text | None = None
+    """For pretraining: a pipeline of labelled chips, to compare the encoder with random weights."""
+
+    @model_validator(mode="after")
+    def _probe_fits(self) -> Self:
+        if self.task != "pretraining":
+            self.refuse(["probe"], f"in {self.task}")
+        return self
 
     @property
     def inputs(self) -> list[str]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dossel.cube.addresses import GDAL_CACHE_BYTES
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.colours import class_colours
-from dossel.cube.grid import Grid
+from dossel.cube.grid import Box, Grid
 from dossel.cube.rasters import as_window
 from dossel.inference.mapper import MapPiece
 from dossel.inference.results import MAP_FOLDERS
@@ -27,9 +27,7 @@ def map_writer(
     """Yields a function of a piece and its labels, which are kept if the map is `scored`."""
     map_path, percent_path, label_path = (folder / kind / f"{name}.tif" for kind in MAP_FOLDERS)
     with ExitStack() as stack:
-        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES))
-        percent_file = stack.enter_context(_cog(percent_path, grid, len(classes), "average"))
-        percent_file.descriptions, percent_file.scales = tuple(classes), (0.01,) * len(classes)
+        percent_file = stack.enter_context(_percent_cog(percent_path, grid, classes))
         paths = [map_path, label_path][: 1 + scored]
         class_files = [stack.enter_context(_cog(path, grid, 1, "mode")) for path in paths]
         for file in class_files:
@@ -44,6 +42,28 @@ def map_writer(
 
         yield write
     _write_category_names(map_path, classes)
+
+
+@contextmanager
+def share_writer(
+    path: Path, grid: Grid, classes: Sequence[str]
+) -> Iterator[Callable[[Box, NDArray[np.float32]], None]]:
+    """Yields a function of a box and each class's probability in it, or NaN."""
+    with _percent_cog(path, grid, classes) as file:
+        yield lambda box, shares: file.write(
+            np.nan_to_num(np.rint(100 * shares), nan=UNLABELLED).astype(np.uint8),
+            window=as_window(box),
+        )
+
+
+@contextmanager
+def _percent_cog(path: Path, grid: Grid, classes: Sequence[str]) -> Iterator[Any]:
+    with (
+        rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),
+        _cog(path, grid, len(classes), "average") as file,
+    ):
+        file.descriptions, file.scales = tuple(classes), (0.01,) * len(classes)
+        yield file
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """Runs a network over groups of tiles, and turns their stitched sums into classes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from threading import Lock
 
 import numpy as np
 import torch
@@ -13,12 +11,12 @@ from torch.nn import functional
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.grid import Box
 from dossel.cube.store.layout import Band, Cube, common_dtype
+from dossel.inference.loading import LazyNetwork
 from dossel.inference.tiles import Scores, TileGroup, taper
-from dossel.training.device import Device, choose_device
-from dossel.training.inputs import normalise
+from dossel.training.device import Device
+from dossel.training.inputs import as_inputs, levelled
 
 _FLIPS = (), (-1,), (-2,), (-2, -1)
-_loading = Lock()
 
 
 @dataclass(frozen=True)
@@ -29,24 +27,16 @@ class MapRequest:
     group: TileGroup
 
 
-@dataclass
+@dataclass(frozen=True)
 class Mapper:
-    """Sent to whichever process does the work, where it loads its network on first use."""
-
-    load: Callable[[], nn.Module]
+    network: LazyNetwork
     classes: int
     overlap: int
-    use_gpu: bool = False
-    precision: str = "auto"
     flips: bool = False
     majority: int = 1
-    _ready: tuple[nn.Module, Device] | None = None
 
     def __call__(self, request: MapRequest) -> Scores:
-        # Kernels differ with the thread count, and so would the odd pixel between two machines.
-        # One thread for each group, and a group on each core, is also the faster way.
-        torch.set_num_threads(1)
-        network, device = self._network()
+        network, device = self.network.ready()
         box = request.group.box
         valid = request.cube.read_valid(box)
         if not valid.any():
@@ -58,18 +48,11 @@ class Mapper:
         for tile in request.group.tiles:
             place = (..., *tile.within(box).slices)
             if valid[place].any():
-                inputs = normalise(pixels[place], scaling, imaged[place])
+                inputs = as_inputs(levelled(pixels[place], scaling), imaged[place])
                 weights = device.load(taper(tile, self.overlap))
                 shares = _probabilities(network, inputs, device, self.flips)
                 scores[place] += _by_majority(shares, imaged[place], self.majority) * weights
         return scores.mul_(imaged).cpu().numpy()
-
-    def _network(self) -> tuple[nn.Module, Device]:
-        with _loading:
-            if self._ready is None:
-                device = choose_device(self.use_gpu, self.precision)
-                self._ready = device.adopt(self.load()), device
-            return self._ready
 
 
 @torch.no_grad()

@@ -10,7 +10,10 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from dossel.errors import InputError
-from dossel.models.registry import Architecture, create_network
+from dossel.models.chips.backbones import Backbone
+from dossel.models.chips.card import ChipCard
+from dossel.models.registry import Architecture
+from dossel.models.weights import EncoderWeights, read_weights
 from dossel.sampling.normalisation import Normalisation
 
 FORMAT_VERSION = 1
@@ -33,24 +36,40 @@ class ModelCard:
     """West, south, east and north of each site that it learnt from."""
 
 
-def save_model(folder: Path, card: ModelCard, weights: Mapping[str, Tensor]) -> None:
+def weights_as_bytes(weights: Mapping[str, Tensor]) -> bytes:
+    return save({name: tensor.contiguous() for name, tensor in weights.items()})
+
+
+def save_model(folder: Path, card: ModelCard | ChipCard, weights: Mapping[str, Tensor]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    tensors = {name: tensor.contiguous() for name, tensor in weights.items()}
-    (folder / WEIGHTS_FILE).write_bytes(
-        save(tensors)
-    )  # save_file would leave it unreadable to others
+    # safetensors' own save_file would leave it unreadable to others.
+    (folder / WEIGHTS_FILE).write_bytes(weights_as_bytes(weights))
     content = {"format_version": FORMAT_VERSION, **asdict(card)}
     (folder / CARD_FILE).write_text(json.dumps(content, indent=2))
 
 
 def load_card(folder: Path) -> ModelCard:
+    if isinstance(card := load_any_card(folder), ChipCard):
+        raise InputError(f"{folder} holds a model for {card.task}. Give one for segmentation.")
+    return card
+
+
+def load_chip_card(folder: Path) -> ChipCard:
+    if isinstance(card := load_any_card(folder), ModelCard):
+        raise InputError(f"{folder} holds a model for {card.task}. Give a pipeline with `sites`.")
+    return card
+
+
+def load_any_card(folder: Path) -> ModelCard | ChipCard:
     path = folder / CARD_FILE
     try:
         content = json.loads(path.read_bytes())
         version = content.pop("format_version")
         if version <= FORMAT_VERSION:
+            if content["task"] != "segmentation":
+                return ChipCard.of(content)
             content["architecture"] = Architecture(**content["architecture"])
-            content["normalisation"] = Normalisation(**content["normalisation"])
+            content["normalisation"] = Normalisation.of(content["normalisation"])
             return ModelCard(**content)
     except OSError:
         raise InputError(
@@ -66,7 +85,7 @@ def load_card(folder: Path) -> ModelCard:
 
 
 def load_network(folder: Path) -> nn.Module:
-    network = create_network(load_card(folder).architecture)
+    network = load_any_card(folder).architecture.build()
     path = folder / WEIGHTS_FILE
     try:
         network.load_state_dict(load_file(path))
@@ -76,3 +95,25 @@ def load_network(folder: Path) -> nn.Module:
             "Copy the whole model folder again."
         ) from None
     return network.eval()
+
+
+def encoder_weights(folder: Path, weights: str | None) -> EncoderWeights | None:
+    """What `model.weights` names: a file, or a chip model's folder."""
+    if not weights:
+        return None
+    path = folder / Path(weights).expanduser()
+    if not path.is_dir():
+        return read_weights(path)
+    card = load_any_card(path)
+    backbones = [one for one in load_network(path).modules() if isinstance(one, Backbone)]
+    if (
+        not isinstance(card, ChipCard)
+        or len(backbones) != 1
+        or card.architecture.joining == "stack"
+    ):
+        raise InputError(
+            f"model.weights: {path} holds no single backbone for one date. Give the folder of a "
+            "cnn, lrcn or fusionnet model."
+        )
+    bands = [card.bands[i] for i in card.architecture.groups[0]] if card.frozen else card.bands
+    return EncoderWeights(backbones[0].name, backbones[0].network.state_dict(), bands)

@@ -24,7 +24,7 @@ def mlp(architecture: Architecture) -> nn.Module:
     )
 
 
-class _Forest(nn.Module):
+class Forest(nn.Module):
     """scikit-learn grows it, and it is kept as plain arrays, so that nothing is pickled."""
 
     roots: Tensor
@@ -33,19 +33,13 @@ class _Forest(nn.Module):
     thresholds: Tensor
     shares: Tensor
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, classes: int) -> None:
         super().__init__()
-        self.trees, self.classes = architecture.trees, architecture.classes
+        self.classes = classes
         for name in "roots", "nodes", "thresholds", "shares":
             self.register_buffer(name, torch.zeros(0))
 
-    def fit(self, pixels: NDArray[np.float32], labels: NDArray[np.uint8], seed: int) -> None:
-        from sklearn.ensemble import RandomForestClassifier
-
-        features = min(_FEATURES_IN_SPLIT, pixels.shape[1])
-        grown = RandomForestClassifier(
-            self.trees, max_features=features, random_state=seed, n_jobs=usable_cores()
-        ).fit(pixels, labels)
+    def take(self, grown: Any) -> None:
         trees = [estimator.tree_ for estimator in grown.estimators_]
         roots = np.cumsum([0, *(tree.node_count for tree in trees)])
         nodes = [
@@ -72,21 +66,36 @@ class _Forest(nn.Module):
             raise RuntimeError("the forest's nodes do not form trees")
         super()._load_from_state_dict(state, prefix, *others)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def shares_of(self, rows: Tensor) -> Tensor:
+        """Over row and class."""
         from dossel.models.forest_walk import mean_shares
 
-        pixels = images.movedim(1, -1).float().cpu()
         arrays = (tensor.cpu().numpy() for tensor in self.buffers())
-        shares = mean_shares(np.ascontiguousarray(pixels.flatten(0, 2).numpy()), *arrays)
-        logits: Tensor = (
-            torch.from_numpy(shares).clamp(min=1e-6).log().unflatten(0, pixels.shape[:3])
-        )
-        return logits.movedim(-1, 1).to(images.device)
+        shares = mean_shares(np.ascontiguousarray(rows.float().cpu().numpy()), *arrays)
+        return torch.from_numpy(shares).to(rows.device)
+
+
+class _PixelForest(Forest):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture.classes)
+        self.trees = architecture.trees
+
+    def fit(self, pixels: NDArray[np.float32], labels: NDArray[np.uint8], seed: int) -> None:
+        from sklearn.ensemble import RandomForestClassifier
+
+        features = min(_FEATURES_IN_SPLIT, pixels.shape[1])
+        settings = {"max_features": features, "random_state": seed, "n_jobs": usable_cores()}
+        self.take(RandomForestClassifier(self.trees, **settings).fit(pixels, labels))
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = images.movedim(1, -1)
+        logits = self.shares_of(pixels.flatten(0, 2)).clamp(min=1e-6).log()
+        return logits.view(*pixels.shape[:3], -1).movedim(-1, 1)
 
 
 @register("trees", "pixels", majority=3)
 def forest(architecture: Architecture) -> nn.Module:
-    return _Forest(architecture)
+    return _PixelForest(architecture)
 
 
 class _Dnbr(nn.Module):

@@ -27,6 +27,12 @@ class Architecture:
     encoder: str = "resnet18"
     trees: int = 500
     threshold: float = 0.1
+    members: int = 1
+    whitening: list[list[float]] | None = None
+    """Unmixes the bands' changes between dates, for a network that takes `differences`."""
+
+    def build(self) -> nn.Module:
+        return family(self.name).build(self)
 
     @property
     def bands(self) -> int:
@@ -84,10 +90,6 @@ def family(name: str) -> Family:
     if name not in _FAMILIES:
         raise InputError(f"model.name: there is no model '{name}'. {suggest(name, _FAMILIES)}")
     return _FAMILIES[name]
-
-
-def create_network(architecture: Architecture) -> nn.Module:
-    return family(architecture.name).build(architecture)
 
 
 class AnySize(nn.Module):

@@ -89,20 +89,34 @@ class Decoder(nn.Module):
 class _WithDifferences(nn.Module):
     """Adds each band's change between neighbouring dates. It is small beside the band itself."""
 
-    def __init__(self, dates: int) -> None:
+    whitening: Tensor | None
+
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.dates = dates
+        self.dates, matrix = architecture.dates, architecture.whitening
+        self.register_buffer("whitening", torch.tensor(matrix) / 2 if matrix else None, False)
 
     def forward(self, images: Tensor) -> Tensor:
-        changes = images.unflatten(1, (-1, self.dates)).diff(dim=2).flatten(1, 2)
-        return torch.cat([images, 2 * changes], dim=1).contiguous(memory_format=torch.channels_last)
+        series = images.unflatten(1, (-1, self.dates))
+        layers = [series, 2 * series.diff(dim=2)]
+        if self.whitening is not None:
+            changes = series.sinh().diff(dim=2).movedim(1, -1)  # inputs come as asinh
+            with torch.autocast(images.device.type, enabled=False):  # large terms cancel here
+                layers.append((changes @ self.whitening).asinh().movedim(-1, 1))
+        joined = torch.cat([layer.flatten(1, 2) for layer in layers], dim=1)
+        return joined.contiguous(memory_format=torch.channels_last)
+
+
+def with_differences(architecture: Architecture) -> tuple[nn.Module, int]:
+    """What goes in front of a network, and how many channels it gives."""
+    if not architecture.differences or architecture.dates == 1:
+        return nn.Identity(), architecture.channels
+    changes = (architecture.channels - architecture.bands) * (2 if architecture.whitening else 1)
+    return _WithDifferences(architecture), architecture.channels + changes
 
 
 def encoder_decoder(architecture: Architecture, level: Level, skips: bool = True) -> nn.Module:
-    widths, channels, front = level_widths(architecture), architecture.channels, nn.Sequential()
-    if architecture.differences and architecture.dates > 1:
-        front.append(_WithDifferences(architecture.dates))
-        channels += channels - architecture.bands
+    widths, (front, channels) = level_widths(architecture), with_differences(architecture)
     parts = Encoder(channels, widths, level), Decoder(widths, architecture.classes, level, skips)
     return AnySize(nn.Sequential(front, *parts), 2**architecture.depth)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -25,10 +26,13 @@ from dossel.report.drawing import (
     stretched,
 )
 from dossel.report.preview import Preview
-from dossel.training.checkpoint import Epoch, best_epoch
+from dossel.training.checkpoint import Epoch, kept_epoch
+
+_MOST_REGIONS = 7
+_MOST_CLASSES_IN_MATRIX = 20
 
 
-def curves(history: Sequence[Epoch]) -> Picture:
+def curves(history: Sequence[Epoch], score_name: str) -> Picture:
     figure = Figure((10, 3), layout="constrained")
     losses, scores = figure.subplots(1, 2)
     numbers = [epoch.number for epoch in history]
@@ -41,10 +45,8 @@ def curves(history: Sequence[Epoch]) -> Picture:
     scores.plot(
         numbers, np.array([epoch.val_score for epoch in history], float), ".-", color=ACCENT
     )
-    scores.axvline(
-        best_epoch(list(history)).number, color="grey", linestyle=":", label="weights kept"
-    )
-    scores.set(title="Validation macro F1")
+    scores.axvline(kept_epoch(history).number, color="grey", linestyle=":", label="weights kept")
+    scores.set(title=f"Validation {score_name}")
     scores.legend(frameon=False)
     for axes in losses, scores:
         axes.set_xlabel("epoch")
@@ -52,19 +54,31 @@ def curves(history: Sequence[Epoch]) -> Picture:
     return encoded(figure, "png")
 
 
-def confusions(matrices: Mapping[str, Sequence[Sequence[int]]], classes: Sequence[str]) -> Picture:
+def matrices_of(scores: Mapping[str, Any], whole: str) -> dict[str, Sequence[Sequence[int]]]:
+    """One split's confusion matrices: overall, and of its first regions."""
+    regions = list(scores["regions"].items()) if len(scores["regions"]) > 1 else []
+    parts = [(whole, scores["overall"]), *regions[:_MOST_REGIONS]]
+    return {name: entry["confusion"] for name, entry in parts}
+
+
+def confusions(
+    matrices: Mapping[str, Sequence[Sequence[int]]], classes: Sequence[str], given: str = "mapped"
+) -> Picture:
     """Each row is shaded by its shares, so that a rare class shows as clearly as a common one."""
-    across = 4 if len(classes) <= 3 else 2
+    across = 4 if len(classes) <= 3 else 2 if len(classes) <= 10 else 1
     rows = math.ceil(len(matrices) / across)
     figure = Figure((10, 9.6 / across * rows), layout="constrained")
     for index, (title, matrix) in enumerate(matrices.items(), start=1):
         axes, pixels = figure.add_subplot(rows, across, index), np.array(matrix)
         shares = pixels / np.maximum(pixels.sum(axis=1, keepdims=True), 1)
         axes.imshow(shares, cmap="Greens", vmin=0, vmax=1)
-        axes.set(title=title[:30], xlabel="mapped", ylabel="reference")
-        if len(classes) <= MOST_CLASSES_TO_LABEL:
-            names = [name[:16] for name in classes]
-            axes.set_xticks(range(len(names)), names, rotation=45 if len(names) > 3 else 0)
+        axes.set(title=title[:30], xlabel=given, ylabel="reference")
+        if len(classes) <= _MOST_CLASSES_IN_MATRIX:
+            names = [name[: 16 if across > 1 else 36] for name in classes]
+            slanted = len(names) > 3 or max(map(len, names)) > 8
+            axes.set_xticks(
+                range(len(names)), names, rotation=40 * slanted, ha="right" if slanted else "center"
+            )
             axes.set_yticks(range(len(names)), names)
             for (row, column), share in np.ndenumerate(shares):
                 text = (

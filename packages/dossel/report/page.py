@@ -11,7 +11,6 @@ from dossel.report.html import write_page
 from dossel.report.preview import Preview
 from dossel.training.checkpoint import Epoch
 
-_MOST_MATRICES = 8
 _SPLIT_TITLES = {"test": "Test", "val": "Validation", "train": "Training"}
 
 
@@ -29,24 +28,20 @@ class Findings:
     history: Sequence[Epoch] = field(default_factory=list)
 
 
+def split_titles(metrics: Mapping[str, Any]) -> dict[str, str]:
+    return {split: title for split, title in _SPLIT_TITLES.items() if split in metrics}
+
+
 def write_report(path: Path, findings: Findings) -> dict[str, Picture]:
     """Write the page, and return its pictures by name."""
-    splits = [split for split in _SPLIT_TITLES if split in findings.metrics]
-    pictures = {}
+    titles, pictures = split_titles(findings.metrics), {}
     with style():
-        for split in splits:
-            scores = findings.metrics[split]
-            parts = scores["regions"] if len(scores["regions"]) > 1 else {}
-            matrices = {"All ground": scores["overall"]["confusion"]}
-            matrices |= {
-                name: parts[name]["confusion"] for name in list(parts)[: _MOST_MATRICES - 1]
-            }
+        for split in titles:
+            matrices = figures.matrices_of(findings.metrics[split], "All ground")
             pictures[f"confusion-{split}"] = figures.confusions(matrices, findings.classes)
         for preview in findings.previews:
             pictures[f"site-{preview.cube.name}"] = figures.site_panels(preview, findings.classes)
         if findings.history:
-            pictures["curves"] = figures.curves(findings.history)
-
-    titles = {split: _SPLIT_TITLES[split] for split in splits}
+            pictures["curves"] = figures.curves(findings.history, "macro F1")
     write_page(path, "report.html", pictures, splits=titles, **vars(findings))
     return pictures

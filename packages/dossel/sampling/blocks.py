@@ -21,7 +21,7 @@ class Block:
     targets: NDArray[np.uint8]
     """A class, `UNLABELLED` or `NO_IMAGE`."""
     scaling: NDArray[np.float32]
-    """Each channel's centre and gain."""
+    """As `Normalisation.scaling` gives it."""
 
 
 @dataclass(frozen=True, eq=False)

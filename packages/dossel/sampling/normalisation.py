@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dossel.cube.codes import UNLABELLED
+from dossel.sampling.change import ClassChange, Values, drift, fit_changes, whitening
 
 type Scope = Literal["global", "site", "date"]
-type Values = NDArray[np.floating[Any]]
 
 # Cloud is bright, so the upper quarter of the values has no say.
 _LOW, _CENTRE, _HIGH = 5, 25, 75
+_KNEE = 0.15  # of the centre: the curve is straight below, and a logarithm above
+_STRAIGHT = 1e-3
 _FOLDS = 5
 _MOST_POOLED_PIXELS = 200_000
 _FAMILIAR_SHARE = 0.01  # low, as a scene may be nearly all cloud or water
@@ -67,6 +69,15 @@ class Normalisation:
 
     Empty where the user chose the scope, which then holds for every site.
     """
+    curved: list[bool] | None = None
+    """Which bands go on a logarithmic scale, where a difference of dates is their ratio."""
+    changes: list[ClassChange] | None = None
+    """With these, each site's dates are brought level with each other."""
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> Self:
+        changes: Any = saved["changes"] and [ClassChange(**change) for change in saved["changes"]]
+        return cls(**saved | {"changes": changes})
 
     @classmethod
     def physical(cls, bands: int) -> Self:
@@ -96,11 +107,51 @@ class Normalisation:
         shape = sample.values.shape[1:]
         return np.broadcast_to(centre, shape), np.broadcast_to(spread, shape)
 
+    def levelled(self, sample: PixelSample) -> Values:
+        """The sample as a network would get it, but for the last inverse sinh."""
+        zero, gain, stretch, shift = self._curve(sample)
+        return np.asarray(np.arcsinh((sample.values - zero) * gain) * stretch - shift)
+
     def scaling(self, sample: PixelSample, bands: Sequence[Packing]) -> NDArray[np.float32]:
-        """Each channel's centre and gain in stored units: inputs are (stored - centre) * gain."""
-        centre, spread = self.statistics(sample)
+        """Each channel's zero, gain, stretch, shift and least contrast.
+
+        A stored value becomes asinh((stored - zero) * gain) * stretch - shift.
+        """
+        zero, gain, stretch, shift = self._curve(sample)
         scale, offset = np.array([[band.scale, band.offset] for band in bands]).T[..., None]
-        return np.array([(centre - offset) / scale, scale / spread], np.float32).reshape(2, -1)
+        contrast = np.array(self.least_contrast)[:, None]
+        rows = np.broadcast_arrays((zero - offset) / scale, gain * scale, stretch, shift, contrast)
+        return np.array(rows, np.float32).reshape(len(rows), -1)
+
+    def _curve(self, sample: PixelSample) -> tuple[Values, Values, Values, Values]:
+        """It passes through the centre, with a slope of one for each spread."""
+        centre, spread = self.statistics(sample)
+        curved = np.array(self.curved or [False])[:, None]
+        knees = _KNEE * np.divide(self.centre, self.spread)[:, None]
+        bend = 1 / np.where(curved, knees, 1 / _STRAIGHT)
+        start = np.where(curved, 1 / _KNEE, 0)
+        zero, gain = centre - start * spread / bend, bend / spread
+        stretch = np.hypot(1, start) / bend
+        shift = stretch * np.arcsinh(start)
+        if self.changes is not None and len(sample):
+            shift = shift + drift(np.arcsinh((sample.values - zero) * gain) * stretch, self.changes)
+        return zero, gain, stretch, shift
+
+
+def fit_to_dates(
+    normalisation: Normalisation, training: Sequence[PixelSample]
+) -> tuple[Normalisation, list[list[float]]]:
+    """Add what several dates call for. Also return the whitening of their differences."""
+    thinning = 1 + sum(map(len, training)) // _MOST_POOLED_PIXELS
+    sites = [sample[::thinning] for sample in training]
+    if normalisation.class_ranges:  # or the user chose the scaling
+        if normalisation.scope == "global":
+            lowest = np.percentile(PixelSample.join(sites).values, 1, axis=(0, 2))
+            normalisation = replace(normalisation, curved=(lowest > 0).tolist())
+        values = [normalisation.levelled(sample) for sample in sites]
+        changes = fit_changes(values, [sample.labels for sample in sites])
+        normalisation = replace(normalisation, changes=changes)
+    return normalisation, whitening(np.concatenate(list(map(normalisation.levelled, sites))))
 
 
 def _describe(sample: PixelSample, *, by_date: bool) -> tuple[Values, Values, Values]:
@@ -144,7 +195,8 @@ def fit_normalisation(
     if scope != "auto":
         return replace(best, scope=scope, class_ranges=[])
     sites = [sample[::thinning] for sample in [*training, *validation]]
-    if len(sites) == 1:
+    # Between calibrated dates, a site's gain cancels on the logarithmic scale.
+    if len(sites) == 1 or (pooled.values.shape[2] > 1 and not stretched):
         return replace(best, scope="site") if stretched else best
     least_error = _transfer_error(best, sites)
     # Scaling dates apart distorts their difference, which only a stretch of each can justify.

@@ -19,12 +19,12 @@ from dossel.cube.grid import Box
 from dossel.cube.store.layout import common_dtype
 from dossel.errors import InputError
 from dossel.sampling.blocks import BlockRequest, block_boxes, grid_boxes
+from dossel.sampling.sizing import epoch_pixels, window_for
 from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import CELL, Survey
 
 ROUND_STEPS = 32
 VALIDATION_WINDOW = 128
-_FEWEST_EPOCH_PIXELS = 2**21
 _FEWEST_EPOCH_STEPS = 8
 
 type Corners = NDArray[np.int64]
@@ -112,19 +112,21 @@ def make_plan(sites: Sequence[SplitSite], train: Train) -> Plan:
     # A rare class is drawn until it has half of an equal share.
     boosts = (np.maximum(shares, 0.5 / len(shares)) / shares).astype(np.float32)
     dtype = common_dtype([band for site in sites for band in site.survey.bands])
+    sides = [min(site.survey.cube.grid.box.shape) for site in sites]
+    window = train.window or window_for(int(pixels.sum()), sides)
 
     blocks, weights, block_sites, validation = [], [], [], []
     for number, site in enumerate(sites):
         whole, counts = site.survey.cube.grid.box, site.survey.counts
         for box in (
-            block_boxes(whole, train.window)
+            block_boxes(whole, window)
             if train.overlap is None
-            else grid_boxes(whole, train.window, train.overlap)
+            else grid_boxes(whole, window, train.overlap)
         ):
             cells = box.coarsened(CELL).slices
             cell_weights = (counts[cells] @ boosts) * (site.splits[cells] == Split.TRAIN)
             if cell_weights.any():
-                shape = max(box.height, train.window), max(box.width, train.window)
+                shape = max(box.height, window), max(box.width, window)
                 blocks.append(_request(site, box, shape, Split.TRAIN, dtype))
                 weights.append(cell_weights)
                 block_sites.append(number)
@@ -132,7 +134,7 @@ def make_plan(sites: Sequence[SplitSite], train: Train) -> Plan:
 
     if not blocks:
         raise InputError(
-            f"No whole window of {train.window} pixels on the fixed grid holds training ground. "
+            f"No whole window of {window} pixels on the fixed grid holds training ground. "
             "Lower train.window, or leave out train.overlap."
         )
     if train.windows_per_epoch:
@@ -140,10 +142,10 @@ def make_plan(sites: Sequence[SplitSite], train: Train) -> Plan:
     elif train.overlap is not None:
         steps = math.ceil(len(blocks) / train.batch)
     else:
-        covering = max(int(pixels.sum()), _FEWEST_EPOCH_PIXELS) / (train.window**2 * train.batch)
+        covering = epoch_pixels(int(pixels.sum())) / (window**2 * train.batch)
         steps = max(_FEWEST_EPOCH_STEPS, math.ceil(covering))
     return Plan(
-        train.window,
+        window,
         train.batch,
         steps,
         train.seed,

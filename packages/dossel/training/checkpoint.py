@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ class Epoch(NamedTuple):
     val_score: float | None
     lr: float
     seconds: float
+    kept: bool = True
+    """Whether its weights replaced those that were kept before."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,8 @@ class Checkpoint:
     best_weights: dict[str, Tensor]
 
 
-def best_epoch(history: list[Epoch]) -> Epoch:
-    """The later one wins a tie, and so the last where validation cannot score."""
-    return max(history, key=lambda epoch: (epoch.val_score or 0, epoch.number))
+def kept_epoch(history: Sequence[Epoch]) -> Epoch:
+    return next(epoch for epoch in reversed(history) if epoch.kept)
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

@@ -31,6 +31,11 @@ class Device:
         name = torch.cuda.get_device_name(self.place) if self.is_gpu else "CPU"
         return f"{name}, {'bf16' if self.bf16 else 'fp32'}"
 
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.is_gpu:
+            torch.cuda.manual_seed(seed)
+
     def autocast(self) -> torch.autocast:
         # A cache of cast weights would go stale inside a CUDA graph.
         return torch.autocast(self.place.type, torch.bfloat16, self.bf16, cache_enabled=False)

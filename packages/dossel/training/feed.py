@@ -109,7 +109,7 @@ def _cut(windows: Sequence[_Window], side: int) -> Batch:
     def crops(layer: int) -> torch.Tensor:
         return _stack([block[layer][..., y : y + side, x : x + side] for block, y, x in windows])
 
-    return Batch(crops(0), crops(1), _stack([block.scaling for block, _, _ in windows]))
+    return Batch(crops(0), crops(1), _stack([block.context for block, _, _ in windows]))
 
 
 def _stack(views: list[torch.Tensor]) -> torch.Tensor:

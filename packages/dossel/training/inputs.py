@@ -5,52 +5,77 @@ from torch import Tensor
 from torch.nn import functional
 
 # Largest changes of brightness, as the logarithm of a gain and in units of the spread.
-_COMMON_GAIN = 0.4
-_BAND_GAIN = 0.25
+_COMMON_GAIN = 0.35
+_BAND_GAIN = 0.2
 _BAND_SHIFT = 0.25
-_SHADING = 0.85
+_SHADING = 0.75
 _SHADING_NODES = 6  # across a window
+_SEVERITY = 0.4
+_DRIFT = 0.07
+_RESTRETCHED_SHARE = 0.25
+_SINGLE_DRAWS = 6
 
 
-def normalise(pixels: Tensor, scaling: Tensor, imaged: Tensor) -> Tensor:
-    """Scale each window's channels, and blank what has no image.
+def levelled(pixels: Tensor, scaling: Tensor) -> Tensor:
+    """Apply each window's `Normalisation.scaling`."""
+    zero, gain, stretch, shift, _ = scaling[..., None, None].unbind(1)
+    return ((pixels.float() - zero) * gain).asinh() * stretch - shift
 
-    The inverse sinh leaves ordinary ground nearly as it is and draws in cloud and glint.
-    """
-    centre, gain = scaling[..., None, None].unbind(1)
-    inputs = ((pixels.float() - centre) * gain).asinh()
-    return torch.where(imaged[:, None], inputs, 0).contiguous(memory_format=torch.channels_last)
+
+def as_inputs(values: Tensor, imaged: Tensor) -> Tensor:
+    """The inverse sinh leaves ordinary ground nearly as it is and draws in cloud and glint."""
+    inputs = torch.where(imaged[:, None], values.asinh(), 0)
+    return inputs.contiguous(memory_format=torch.channels_last)
 
 
 def draws_needed(bands: int) -> int:
-    """How many uniform numbers `augment` takes for each window."""
-    return 3 + _SHADING_NODES**2 + 2 * bands
+    """How many uniform numbers the functions below take for each window, between them."""
+    return _SINGLE_DRAWS + _SHADING_NODES**2 + 2 * bands
 
 
-def augment(
-    pixels: Tensor, targets: Tensor, scaling: Tensor, draws: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Turn, mirror and relight each window. All its dates and its targets share one draw."""
-    side = targets.shape[-1]
-    order = _orientations(side, targets.device)[(draws[:, 0] * 8).long()]
-    targets = targets.flatten(1).gather(1, order).view_as(targets)
-    flat = pixels.flatten(2).float()
-    pixels = flat.gather(2, order[:, None].expand_as(flat)).view_as(pixels)
-
-    sizes = [1, _SHADING_NODES**2, draws.shape[1] - 3 - _SHADING_NODES**2]
-    common, nodes, by_band = (2 * draws[:, 2:] - 1).split(sizes, dim=1)
-    dates = 2 * pixels.shape[1] // by_band.shape[1]
-    gains, shifts = by_band[..., None].expand(-1, -1, dates).flatten(1).chunk(2, dim=1)
-    gain = scaling[:, 1] * (_COMMON_GAIN * common + _BAND_GAIN * gains).exp()
-    centre = scaling[:, 0] + _BAND_SHIFT * shifts / gain
-    # Light and shade that drift across all bands alike, so that a sunlit slope is no clearing.
-    nodes = (_SHADING * draws[:, 1:2] * nodes).view(-1, 1, _SHADING_NODES, _SHADING_NODES)
-    pixels = pixels + functional.interpolate(nodes, side, mode="bicubic") / gain[..., None, None]
-    return pixels, targets, torch.stack([centre, gain], dim=1)
-
-
-def _orientations(side: int, device: torch.device) -> Tensor:
-    """For each of a square's eight symmetries, where each pixel comes from."""
-    positions = torch.arange(side * side, device=device).view(side, side)
+def turned(layers: Tensor, draws: Tensor) -> Tensor:
+    """One of a square's eight symmetries for each window."""
+    side = layers.shape[-1]
+    positions = torch.arange(side * side, device=layers.device).view(side, side)
     views = [start.rot90(turns) for start in (positions, positions.T) for turns in range(4)]
-    return torch.stack(views).flatten(1)
+    order = torch.stack(views).flatten(1)[(draws[:, 0] * 8).long()]
+    flat = layers.reshape(len(layers), -1, side * side)
+    return flat.gather(2, order[:, None].expand_as(flat)).view(layers.shape)
+
+
+def restretched(values: Tensor, scaling: Tensor, imaged: Tensor, draws: Tensor) -> Tensor:
+    """Scale some windows as if each were a whole site, as a small site of one class will be."""
+    series = values.unflatten(1, (_bands(draws), -1))
+    taken, beside = series[..., ::4, :-1:4].flatten(2), series[..., ::4, 1::4].flatten(2)
+    count, steps = taken.shape[2], (taken - beside).abs()
+    ordered = taken.sort().values
+    low, centre, high = (ordered[..., count * percent // 100] for percent in (5, 25, 75))
+    texture = steps.minimum(steps.sort().values[..., count * 3 // 4, None]).mean(dim=2)
+    floor = texture * scaling[:, -1, :: series.shape[2]]
+    spread = ((high - low) / 2).maximum(floor).clamp(min=0.05)
+    own = (series - centre[..., None, None, None]) / spread[..., None, None, None]
+    chosen = (draws[:, 1] < _RESTRETCHED_SHARE) & imaged.flatten(1).all(dim=1)
+    return torch.where(chosen[:, None, None, None], own.flatten(1, 2), values)
+
+
+def relit(values: Tensor, draws: Tensor) -> Tensor:
+    """Vary each window's light, alike on all its dates, and how strongly it changes over them."""
+    bands, signed = _bands(draws), (2 * draws - 1)[..., None, None, None]
+    series = values.unflatten(1, (bands, -1))
+    common, severity, haze = signed[:, 3:_SINGLE_DRAWS].split(1, dim=1)
+    gains, shifts = signed[:, -2 * bands :].chunk(2, dim=1)
+    if (dates := series.shape[2]) > 1:
+        first = series[:, :, :1]
+        elapsed = torch.linspace(0, 1, dates, device=values.device)[:, None, None]
+        change = (series - first) * (_SEVERITY * severity).exp()
+        series = first + change + _DRIFT * haze * elapsed
+    series = series * (_COMMON_GAIN * common + _BAND_GAIN * gains).exp() + _BAND_SHIFT * shifts
+    # Light and shade that drift across all bands alike, so that a sunlit slope is no clearing.
+    nodes = signed[:, _SINGLE_DRAWS : -2 * bands].reshape(-1, 1, _SHADING_NODES, _SHADING_NODES)
+    strength = _SHADING * draws[:, 2, None, None, None]
+    shade = functional.interpolate(strength * nodes, values.shape[-1], mode="bicubic")
+    return series.flatten(1, 2) + shade  # type: ignore[no-any-return]
+
+
+def _bands(draws: Tensor) -> int:
+    return (draws.shape[1] - draws_needed(0)) // 2

@@ -2,19 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dossel.errors import InputError
-from dossel.models.registry import Architecture, create_network
-from dossel.training.checkpoint import Checkpoint, Epoch, best_epoch, save_checkpoint
+from dossel.training.checkpoint import Checkpoint, Epoch, save_checkpoint
 from dossel.training.device import Device
-from dossel.training.optimisers import scheduled
+from dossel.training.optimisers import Schedule
 from dossel.training.step import Stepper
 from dossel.training.task import Feed, Task
 from dossel.training.team import Team
@@ -25,9 +25,13 @@ type Event = Epoch | int
 _SECONDS_BETWEEN_EVENTS = 0.5
 
 
+class Blueprint(Protocol):
+    def build(self) -> nn.Module: ...
+
+
 @dataclass(frozen=True)
 class Recipe:
-    architecture: Architecture
+    architecture: Blueprint
     epochs: int
     steps: int
     """In each epoch."""
@@ -38,9 +42,16 @@ class Recipe:
     augment: bool
     seed: int
     optimiser: str = "adamw"
-    schedule: str = "cosine"
+    schedule: Schedule = field(default_factory=Schedule)
+    clip: float | None = None
+    tolerance: float = 0
+    """Later weights are kept while they score within this of the best."""
+
+    def is_done(self, history: Sequence[Epoch]) -> bool:
+        return len(history) >= self.epochs or self.schedule.has_stalled(history)
 
 
+@torch.random.fork_rng(devices=[])
 def train(
     recipe: Recipe,
     task: Task,
@@ -55,9 +66,8 @@ def train(
     first_weights: Mapping[str, Tensor] | None = None,
 ) -> nn.Module:
     """Train to the last epoch. The first worker reports, and saves each epoch's checkpoint."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(recipe.seed)
-        network = device.adopt(create_network(recipe.architecture))
+    torch.default_generator.manual_seed(recipe.seed)
+    network = device.adopt(recipe.architecture.build())
     if first_weights:
         network.load_state_dict(first_weights)
     stepper = Stepper(
@@ -68,6 +78,7 @@ def train(
         weight_decay=recipe.weight_decay,
         optimiser=recipe.optimiser,
         augment=recipe.augment,
+        clip=recipe.clip,
         compiled=compiled,
     )
     history, best_weights = [], {}
@@ -76,14 +87,17 @@ def train(
         network.load_state_dict(resume.weights)
         stepper.restore(resume.optimiser)
 
-    for epoch in range(len(history), recipe.epochs):
+    while not recipe.is_done(history):
+        epoch = len(history)
         started = reported = time.monotonic()
+        # Dropout and noise start afresh each epoch, so a checkpoint needs no generator's state.
+        device.seed(np.random.default_rng([recipe.seed, epoch, team.rank]).integers(2**63).item())
         network.train()
         losses = torch.zeros((), device=device.place)
         for step, batch in enumerate(feed.training(epoch), start=epoch * recipe.steps):
             rng = np.random.default_rng([recipe.seed, epoch, step])
             draws = rng.random((recipe.batch, task.draws), np.float32)[team.share]
-            lr = scheduled(recipe.schedule, recipe.lr, step, recipe.epochs * recipe.steps, history)
+            lr = recipe.schedule.rate(recipe.lr, step, recipe.epochs * recipe.steps, history)
             losses += stepper(batch, device.load(draws.copy()), lr)
             if team.rank == 0 and time.monotonic() - reported > _SECONDS_BETWEEN_EVENTS:
                 reported = time.monotonic()
@@ -96,10 +110,12 @@ def train(
         _average_statistics(network, team)
         val_loss, val_score = _validate(network, task, feed, device, team)
         seconds = time.monotonic() - started
-        history.append(Epoch(epoch + 1, loss, val_loss, val_score, lr, seconds))
+        best = max((earlier.val_score or 0 for earlier in history), default=0)
+        kept = (val_score or 0) >= best - recipe.tolerance
+        history.append(Epoch(epoch + 1, loss, val_loss, val_score, lr, seconds, kept))
         if team.rank == 0:
             weights = {name: t.to("cpu", copy=True) for name, t in network.state_dict().items()}
-            if best_epoch(history) is history[-1]:
+            if kept:
                 best_weights = weights
             state = stepper.optimiser.state_dict()["state"]
             save_checkpoint(checkpoint_path, Checkpoint(history, weights, state, best_weights))
@@ -109,8 +125,8 @@ def train(
 
 def _average_statistics(network: nn.Module, team: Team) -> None:
     """Each worker's batch norms saw only its own windows."""
-    for buffer in network.buffers():
-        if team.size > 1 and buffer.is_floating_point():
+    for name, buffer in network.named_buffers():
+        if team.size > 1 and name.endswith(("running_mean", "running_var")):
             buffer.copy_(team.total(buffer) / team.size)
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from dossel.cube.codes import NO_IMAGE, UNLABELLED
 from dossel.models.registry import Fitted
 from dossel.training.loop import Recipe
 from dossel.training.task import Feed, Task
@@ -14,7 +15,7 @@ def fit_to_pixels(model: Fitted, recipe: Recipe, task: Task, feed: Feed, pixels:
     values, labels = [], []
     for batch in feed.training(0):
         inputs, targets = (tensor.cpu().numpy() for tensor in task.inputs(batch, None))
-        labelled = np.flatnonzero(targets < recipe.architecture.classes)
+        labelled = np.flatnonzero(~np.isin(targets, [NO_IMAGE, UNLABELLED]))
         chosen = rng.choice(labelled, min(each, len(labelled)), replace=False)
         windows, rows, columns = np.unravel_index(chosen, targets.shape)
         values.append(inputs[windows, :, rows, columns])

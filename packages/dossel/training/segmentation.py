@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dossel.cube.codes import NO_IMAGE
 from dossel.evaluation.metrics import macro_f1
-from dossel.training.inputs import augment, draws_needed, normalise
+from dossel.training.inputs import as_inputs, draws_needed, levelled, relit, restretched, turned
 from dossel.training.losses import LOSSES
 from dossel.training.task import Batch
 
@@ -19,18 +19,28 @@ class Segmentation:
     classes: int
     bands: int
     loss: str
+    by_site: bool = False
+    """Whether sites may be scaled by their own statistics."""
+    score_name = "macro F1"
+    static = True
 
     @property
     def draws(self) -> int:
         return draws_needed(self.bands)
 
     def inputs(self, batch: Batch, draws: Tensor | None) -> tuple[Tensor, Tensor]:
-        pixels, targets, scaling = batch if draws is None else augment(*batch, draws)
-        return normalise(pixels, scaling, targets != NO_IMAGE), targets
+        values, targets = levelled(batch.pixels, batch.context), batch.targets
+        if draws is not None:
+            if self.by_site:
+                values = restretched(values, batch.context, targets != NO_IMAGE, draws)
+            values, targets = relit(turned(values, draws), draws), turned(targets, draws)
+        return as_inputs(values, targets != NO_IMAGE), targets
 
     def loss_sums(self, logits: Tensor, targets: Tensor) -> Tensor:
         positions = torch.arange(self.classes, device=targets.device)[:, None, None]
         reference = (targets[:, None] == positions).float()
+        if len(logits) > len(targets):  # from a committee
+            reference = reference.repeat(len(logits) // len(targets), 1, 1, 1)
         return LOSSES[self.loss].sums(logits.float().log_softmax(dim=1), reference)
 
     def loss_value(self, sums: Tensor) -> Tensor:

@@ -28,11 +28,13 @@ class Stepper:
         weight_decay: float,
         optimiser: str = "adamw",
         augment: bool,
+        clip: float | None = None,
         compiled: bool = False,
     ) -> None:
         self._task, self._device, self._team, self._augment = task, device, team, augment
         self._lr = torch.zeros((), device=device.place)
-        graphed = device.is_gpu and team.size == 1
+        self._clip = clip
+        graphed = device.is_gpu and team.size == 1 and task.static
         self.optimiser = make_optimiser(
             optimiser, network.parameters(), self._lr, weight_decay, graphed
         )
@@ -70,6 +72,8 @@ class Stepper:
         loss = self._task.loss_value(self._team.total(sums))
         # DDP averages the workers' gradients, and each holds only its own part of the loss's.
         (loss * self._team.size).backward()
+        if self._clip:
+            nn.utils.clip_grad_norm_(self._network.parameters(), self._clip)
         self.optimiser.step()
         return loss.detach()
 

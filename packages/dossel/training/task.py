@@ -1,9 +1,8 @@
 """What the loop needs from a task and from its data."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -14,7 +13,8 @@ class Batch(NamedTuple):
     pixels: Tensor
     """Still in their stored type."""
     targets: Tensor
-    scaling: Tensor
+    context: Tensor
+    """What else the task needs: a window's scaling, or a chip's place and features."""
 
 
 class Feed(Protocol):
@@ -26,10 +26,17 @@ class Feed(Protocol):
 
 class Task(Protocol):
     @property
+    def score_name(self) -> str: ...
+
+    @property
+    def static(self) -> bool:
+        """Whether every step runs the same kernels, so that one can be recorded and replayed."""
+
+    @property
     def draws(self) -> int:
         """How many uniform numbers it takes to augment one sample."""
 
-    def inputs(self, batch: Batch, draws: Tensor | None) -> tuple[Tensor, Tensor]:
+    def inputs(self, batch: Batch, draws: Tensor | None) -> tuple[Any, Tensor]:
         """The network's inputs and their targets, augmented if there are draws."""
 
     def loss_sums(self, logits: Tensor, targets: Tensor) -> Tensor: ...
@@ -39,5 +46,5 @@ class Task(Protocol):
     def zeros(self) -> tuple[Tensor, Tensor]:
         """The counts and the loss sums of no samples."""
 
-    def score(self, counts: NDArray[np.int64]) -> float | None:
+    def score(self, counts: NDArray[Any]) -> float | None:
         """Higher is better. None where the counts cannot tell good weights from bad."""

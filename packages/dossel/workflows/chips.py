@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from dossel.config.loading import PipelineSource, load_pipeline
+from dossel.config.loading import PipelineSource, load_sites
 from dossel.cube.store.folders import DiskFolder
 from dossel.errors import InputError
 from dossel.events.chips import ChipBlock, chip_blocks, chip_shape
@@ -31,7 +31,7 @@ def cut_chips(
 ) -> Path:
     """Build the cubes, write each date's clear chips as GeoTIFFs, and return `out/chips.csv`."""
     pipeline, shown = (
-        load_pipeline(pipeline, with_workers(overrides, workers)),
+        load_sites(pipeline, with_workers(overrides, workers)),
         Progress(show=progress),
     )
     sources, settings = find_all_sources(pipeline, shown), pipeline.chips

@@ -43,6 +43,16 @@ class Workers:
             return RayData(max(self.count, usable_cores()))
         return RayData(cluster.cpus, cpus=1)
 
+    def for_networks(self, progress: Progress) -> Spread:
+        """A task on each core, or several on each GPU, so that one reads as another runs."""
+        if not self.use_gpu:
+            return self.for_blocks(progress)
+        if self.cluster(progress) is None:
+            return Threads(3, ahead=1)
+        from dossel.distributed.data import RayData
+
+        return RayData(2 * self.count, gpus=0.5)
+
     def unless_embedded(self) -> "Workers":
         """On one machine, threads do as well as a Ray that would first have to be started."""
         return self if self._cluster else replace(self, count=1)

@@ -8,7 +8,7 @@ from operator import call
 from pathlib import Path
 from typing import Any
 
-from dossel.config.loading import PipelineSource, load_pipeline
+from dossel.config.loading import PipelineSource, load_sites
 from dossel.config.schema import Pipeline
 from dossel.cube.build import Piece, plan_pieces, what_went_in
 from dossel.cube.labels.sources import LabelSet
@@ -40,7 +40,7 @@ def build_cubes(
     Labels go in where the pipeline has both labels and classes. Dates and labels that are up to
     date are kept. `out/previews` gets a picture of each cube.
     """
-    pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
+    pipeline = load_sites(pipeline, with_workers(overrides, workers))
     folder, shown = open_folder(out), Progress(show=progress)
     sources = find_all_sources(pipeline, shown)
     with ExitStack() as stack:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dossel.config.loading import PipelineSource, load_pipeline
+from dossel.config.loading import PipelineSource, load_sites
 from dossel.cube.grid import Grid
 from dossel.cube.ground import covering_box
 from dossel.cube.scenes.composite import SceneDate
@@ -32,7 +32,7 @@ def list_inputs(
     pipeline: PipelineSource, *, overrides: Mapping[str, Any] | None = None, progress: bool = True
 ) -> list[Input]:
     """The dry run of `build_cubes`. It searches any catalogue, and writes nothing."""
-    return inputs_of(find_all_sources(load_pipeline(pipeline, overrides), Progress(show=progress)))
+    return inputs_of(find_all_sources(load_sites(pipeline, overrides), Progress(show=progress)))
 
 
 def inputs_of(sources: list[SiteSources]) -> list[Input]:

@@ -19,11 +19,11 @@ from dossel.cube.regions import region_masks
 from dossel.evaluation.counts import Counts, Tally
 from dossel.evaluation.metrics import mapped_hectares, summarise
 from dossel.inference.cog import map_writer
+from dossel.inference.loading import LazyNetwork
 from dossel.inference.mapper import Mapper, MapPiece, MapRequest, decide
 from dossel.inference.results import MapEntry
 from dossel.inference.tiles import stitch, tile_groups
 from dossel.models.folder import ModelCard, load_card, load_network
-from dossel.parallel import Spread, Threads
 from dossel.progress import Progress
 from dossel.report.preview import Preview
 from dossel.sampling.splits import Split, SplitTable
@@ -89,15 +89,13 @@ def map_sites(
     requests = [_requests(site.survey, card, tiling) for site in sites]
     flat = [request for of_site in requests for request in of_site]
     mapper = Mapper(
-        partial(load_network, model),
+        LazyNetwork(partial(load_network, model), workers.use_gpu, workers.settings.precision),
         len(card.classes),
         tiling.overlap,
-        workers.use_gpu,
-        workers.settings.precision,
         tiling.flips,
         card.majority,
     )
-    spread, started = _mappers(workers, progress), time.monotonic()
+    spread, started = workers.for_networks(progress), time.monotonic()
     with (
         repeatable(threads=1),
         closing(spread(mapper, flat)) as results,
@@ -115,17 +113,6 @@ def _requests(survey: Survey, card: ModelCard, tiling: Map) -> list[MapRequest]:
     scaling = card.normalisation.scaling(survey.sample, survey.bands)
     groups = tile_groups(survey.cube.grid.box, tiling.tile, tiling.overlap)
     return [MapRequest(survey.cube, survey.bands, scaling, group) for group in groups]
-
-
-def _mappers(workers: Workers, progress: Progress) -> Spread:
-    """A group of tiles on each core, or several on each GPU, so that one reads as another maps."""
-    if not workers.use_gpu:
-        return workers.for_blocks(progress)
-    if workers.cluster(progress) is None:
-        return Threads(3, ahead=1)
-    from dossel.distributed.data import RayData
-
-    return RayData(2 * workers.count, gpus=0.5)
 
 
 def _take_in(site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Outcome) -> None:

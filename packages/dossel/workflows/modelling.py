@@ -1,21 +1,24 @@
 """The model that a pipeline asks for: what it reads, and the weights that it starts from."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors.torch import save
 
 from dossel.config.imagery import INDICES
-from dossel.config.loading import PipelineSource, load_pipeline
-from dossel.config.schema import Model, Pipeline, Train
+from dossel.config.loading import load_sites
+from dossel.config.schema import Model, Pipeline
+from dossel.config.values import Section
 from dossel.errors import InputError
-from dossel.models.encoders import fetch_weights, load_pretrained
-from dossel.models.folder import ModelCard, load_card, load_network
-from dossel.models.registry import Architecture, Fitted, create_network, family
-from dossel.progress import Progress
+from dossel.models.encoders import encoder_of, fetch_weights
+from dossel.models.folder import (
+    ModelCard,
+    encoder_weights,
+    load_card,
+    load_network,
+    weights_as_bytes,
+)
+from dossel.models.registry import Architecture, Fitted, family
 from dossel.workflows.sites import check_inputs
 
 _FOR_ALL_MODELS = {"name", "inputs", "majority"}
@@ -38,33 +41,35 @@ def settle_model(pipeline: Pipeline) -> tuple[Pipeline, Start | None]:
         start = Start(folder, load_card(folder))
         kept = vars(start.card.architecture) | {"inputs": start.card.bands}
         unlike = {key for key in Model.model_fields if getattr(model, key) != kept.get(key)}
-        _refuse(model, unlike, "with train.start_from, whose model is kept")
+        refuse_idle(model, unlike, "with train.start_from, whose model is kept")
         if train.normalise != start.card.normalisation.scope:
-            _refuse(train, {"normalise"}, "with train.start_from, whose scaling is kept")
+            refuse_idle(train, {"normalise"}, "with train.start_from, whose scaling is kept")
         if isinstance(load_network(folder), Fitted):
             raise InputError(
                 f"train.start_from: {folder} holds a {start.card.architecture.name} model, which "
                 "cannot be trained further. Fit it anew on all the sites."
             )
         matched = matched_to(pipeline, start.card)
-        return load_pipeline(matched, {"model.inputs": start.card.bands}), start
+        return load_sites(matched, {"model.inputs": start.card.bands}), start
     chosen = family(model.name)
     idle = set(Model.model_fields) - _FOR_ALL_MODELS - set(chosen.settings)
-    _refuse(model, idle | ({"inputs"} if chosen.reads else set()), f"on the model {model.name}")
+    refuse_idle(model, idle | ({"inputs"} if chosen.reads else set()), f"on the model {model.name}")
     if model.width * 2**model.depth > _MOST_CHANNELS_AT_DEPTH:
         raise InputError(
             f"model.width {model.width} doubled {model.depth} times is over "
             f"{_MOST_CHANNELS_AT_DEPTH} channels. Lower model.width or model.depth."
         )
+    if (given := encoder_weights(pipeline.folder, model.weights)) and not model.changed("encoder"):
+        pipeline = load_sites(pipeline, {"model.encoder": given.encoder})
     if chosen.reads:
-        pipeline = load_pipeline(pipeline, {"model.inputs": list(chosen.reads)})
+        pipeline = load_sites(pipeline, {"model.inputs": list(chosen.reads)})
     check_inputs(pipeline, pipeline.inputs, "The model")
     return pipeline, None
 
 
-def _refuse(section: Model | Train, keys: set[str], reason: str) -> None:
+def refuse_idle(section: Section, keys: set[str], reason: str) -> None:
     for key in sorted(keys.intersection(section.changed())):
-        name = f"{type(section).__name__.lower()}.{key}"
+        name = f"{type(section).__name__.lower().removeprefix('chip')}.{key}"
         raise InputError(
             f"{name} is {getattr(section, key)}, but has no effect {reason}. Remove it."
         )
@@ -92,28 +97,17 @@ def first_weights(pipeline: Pipeline, dates: int, start: Start | None) -> bytes 
         architecture = architecture_of(pipeline, dates)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(pipeline.train.seed)
-            network = create_network(architecture)
+            network = architecture.build()
         if not _is_pretrained(pipeline.model):
             return None
-        load_pretrained(network, architecture, pipeline.inputs)
-    return save({name: tensor.contiguous() for name, tensor in network.state_dict().items()})
+        given = encoder_weights(pipeline.folder, pipeline.model.weights)
+        weights = given or fetch_weights(architecture.encoder)
+        weights.load_into(encoder_of(network), pipeline.inputs, dates)
+    return weights_as_bytes(network.state_dict())
 
 
 def _is_pretrained(model: Model) -> bool:
-    return model.pretrained and "pretrained" in family(model.name).settings
-
-
-def fetch(
-    pipeline: PipelineSource, *, overrides: Mapping[str, Any] | None = None, progress: bool = True
-) -> list[str]:
-    """Download a pipeline's pretrained weights for offline use, and return their names."""
-    model = load_pipeline(pipeline, overrides).model
-    if not _is_pretrained(model):
-        return []
-    create_network(Architecture(model.name, 3, 2, encoder=model.encoder))  # checks the name
-    Progress(show=progress).note(f"Fetching {model.encoder}")
-    fetch_weights(model.encoder)
-    return [model.encoder]
+    return bool(model.pretrained or model.weights) and "pretrained" in family(model.name).settings
 
 
 def matched_to(pipeline: Pipeline, card: ModelCard) -> Pipeline:
@@ -121,7 +115,7 @@ def matched_to(pipeline: Pipeline, card: ModelCard) -> Pipeline:
     data = pipeline.data
     present = {name.lower() for name in data.variables(data.sites[0])}
     if indices := [band for band in card.bands if band in INDICES and band not in present]:
-        pipeline = load_pipeline(pipeline, {"data.indices": [*data.indices, *indices]})
+        pipeline = load_sites(pipeline, {"data.indices": [*data.indices, *indices]})
     check_inputs(pipeline, card.bands, "The model")
     if not any(site.labels for site in data.sites):
         return pipeline
@@ -132,4 +126,4 @@ def matched_to(pipeline: Pipeline, card: ModelCard) -> Pipeline:
             f"{', '.join(card.classes)}. "
             "Give the label values of each of those, or leave out `labels`."
         )
-    return load_pipeline(pipeline, {"data.classes": {name: classes[name] for name in card.classes}})
+    return load_sites(pipeline, {"data.classes": {name: classes[name] for name in card.classes}})

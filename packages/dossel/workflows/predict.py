@@ -5,14 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dossel.config.chips import ChipPipeline
 from dossel.config.loading import PipelineSource, load_pipeline
 from dossel.cube.store.folders import DiskFolder
-from dossel.errors import InputError, listing
+from dossel.errors import listing
 from dossel.inference.results import gather_index
-from dossel.models.folder import load_card, load_network
+from dossel.models.chips.card import ChipCard
+from dossel.models.folder import load_any_card, load_chip_card, load_network
 from dossel.progress import Progress
 from dossel.sampling.splits import Split, whole_site
 from dossel.workflows.cautions import label_cautions, seen_cautions
+from dossel.workflows.chip_models.predict import predict_chips
+from dossel.workflows.chip_models.sweep import sweep
 from dossel.workflows.compute import hire_workers, with_workers
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
 from dossel.workflows.mapping import SiteToMap, map_sites
@@ -35,20 +39,22 @@ def predict(
     """Map every site of `pipeline` with the model folder `model`, and score those with labels.
 
     Bands and classes are matched to the model's by name. Maps hold the model's class positions.
+    A chip model predicts every row of a table, or sweeps the sites.
     """
     model, shown = Path(model).expanduser().absolute(), Progress(show=progress)
-    card = load_card(model)
+    card = load_any_card(model)
     load_network(model)
-    pipeline = matched_to(load_pipeline(pipeline, with_workers(overrides, workers)), card)
+    pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
+    if isinstance(pipeline, ChipPipeline):
+        return predict_chips(model, load_chip_card(model), pipeline, os.fspath(out), address, shown)
+    if isinstance(card, ChipCard):
+        return sweep(model, card, pipeline, os.fspath(out), address, shown)
+    pipeline = matched_to(pipeline, card)
     sources = find_all_sources(pipeline, shown, only=card.bands)
     check_imagery(sources, card.dates, card.pixel_metres, "the model's training imagery")
     regions = find_regions(pipeline, sources)
     with hire_workers(pipeline.compute, address) as hired, open_workspace(out) as workspace:
-        if workspace.holds_run:
-            raise InputError(
-                f"{workspace.out} holds a training run, whose scores and report would be "
-                "overwritten. Give another --out."
-            )
+        workspace.refuse_run()
         workspace.check_clear(sources)
         new = stage_cubes(sources, DiskFolder(workspace.out), hired.unless_embedded(), shown)
         cubes = [one.cube for one in new]

@@ -18,6 +18,7 @@ from dossel.report.page import Findings, write_report
 from dossel.training.checkpoint import Epoch
 from dossel.workflows.mapping import Outcome
 
+PREDICTIONS = "predictions.csv"
 _SCALING = {
     "global": "by the statistics of the training imagery",
     "site": "each site by its own statistics",
@@ -48,6 +49,16 @@ class Results:
     def report(self) -> Path:
         return self.out / "report.html"
 
+    @property
+    def predictions(self) -> Path | None:
+        """The table that a chip model wrote."""
+        return path if (path := self.out / PREDICTIONS).exists() and not self.areas else None
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    if content:
+        path.write_text(json.dumps(content, indent=2, allow_nan=False))
+
 
 def data_fingerprint(cubes: Sequence[Cube]) -> str:
     return fingerprint(sorted((cube.name, cube.fingerprint) for cube in cubes))
@@ -66,9 +77,8 @@ def write_findings(
     for note in outcome.notes:
         progress.note(f"Note: {note}")
     metrics, areas = outcome.metrics, outcome.areas
-    for name, content in ("metrics.json", metrics), ("areas.json", areas):
-        if content:
-            (folder / name).write_text(json.dumps(content, indent=2, allow_nan=False))
+    write_json(folder / "metrics.json", metrics)
+    write_json(folder / "areas.json", areas)
     card = load_card(model_folder)
     network = card.architecture
     heeded = (key for key in family(network.name).settings if hasattr(network, key))

@@ -1,39 +1,41 @@
 """The main job: from files to a trained model, maps, scores and a report."""
 
-import hashlib
 import os
-import shutil
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from dossel.config.loading import PipelineSource, load_pipeline, write_pipeline
+from dossel.config.chips import ChipPipeline
+from dossel.config.loading import PipelineSource, load_pipeline
 from dossel.config.schema import Pipeline
 from dossel.cube.store.folders import DiskFolder
 from dossel.errors import InputError
-from dossel.fingerprints import fingerprint
-from dossel.inference.results import MAP_FOLDERS
 from dossel.models.folder import save_model
+from dossel.models.registry import Fitted
+from dossel.parallel import Threads
 from dossel.progress import Progress
-from dossel.report.drawing import Picture
 from dossel.sampling.plan import class_pixels
 from dossel.sampling.splits import Split
 from dossel.sampling.survey import Survey
-from dossel.tracking.names import flat_metrics
-from dossel.tracking.run import TrackedRun
-from dossel.training.checkpoint import Epoch, best_epoch
+from dossel.training.checkpoint import Checkpoint, Epoch
+from dossel.training.device import choose_device
+from dossel.training.feed import WindowFeed
+from dossel.training.pixels import fit_to_pixels
+from dossel.training.team import Team
+from dossel.workflows.attempt import Attempt, open_attempt, training_fact
 from dossel.workflows.cautions import label_cautions, seen_cautions
+from dossel.workflows.chip_models.run import run_chips
 from dossel.workflows.compute import hire_workers, with_workers
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.fitting import FIRST_WEIGHTS, fit
 from dossel.workflows.mapping import SiteToMap, map_sites
 from dossel.workflows.modelling import first_weights, settle_model
+from dossel.workflows.pretrain import pretrain
 from dossel.workflows.results import Results, data_fingerprint, write_findings
 from dossel.workflows.sites import SiteRegions, find_regions, survey_sites
 from dossel.workflows.study import Study, check_trainable, design_study
-from dossel.workflows.workspace import Workspace, open_workspace
+from dossel.workflows.workspace import open_workspace
 
 _GROUND = {
     Split.TRAIN: "Training",
@@ -52,20 +54,37 @@ def run(
     address: str | None = None,
     progress: bool = True,
 ) -> Results:
-    """Build the cubes, train, map the test sites, score, report, and log it all to MLflow.
+    """Build cubes or chips, train, predict the test data, score, report, and log to MLflow.
 
     Results go to `out`, by default `runs/<name>`. If an earlier call with the same data and
     settings was cut short, training carries on from its last epoch. Raises `InputError` for a
     fault in the input, and earlier results are then as they were.
     """
-    pipeline, start = settle_model(load_pipeline(pipeline, with_workers(overrides, workers)))
-    shown = Progress(show=progress)
+    pipeline, shown = (
+        load_pipeline(pipeline, with_workers(overrides, workers)),
+        Progress(show=progress),
+    )
+    folder = Path("runs", pipeline.name) if out is None else os.fspath(out)
+    if isinstance(pipeline, ChipPipeline):
+        return run_chips(pipeline, folder, address, shown)
+    if pipeline.task == "pretraining":
+        return pretrain(pipeline, folder, address, shown)
+    if pipeline.task != "segmentation":
+        raise InputError(
+            f"task is {pipeline.task}, which trains on data.table, not on data.sites. "
+            "`dossel chips` cuts sites into a table of chips."
+        )
+    return _segment(pipeline, folder, address, shown)
+
+
+def _segment(pipeline: Pipeline, out: Path | str, address: str | None, shown: Progress) -> Results:
+    pipeline, start = settle_model(pipeline)
     sources = find_all_sources(pipeline, shown)
     regions = find_regions(pipeline, sources)
     with hire_workers(pipeline.compute, address) as hired:
         check_trainable(pipeline, sources, hired.count, start)
         first = first_weights(pipeline, sources[0].sample_dates, start)
-        with open_workspace(out or Path("runs", pipeline.name)) as workspace:
+        with open_workspace(out) as workspace:
             workspace.check_clear(sources)
             if start and start.folder.resolve() == (workspace.out / "model").resolve():
                 raise InputError(
@@ -76,21 +95,11 @@ def run(
             surveys = survey_sites(sources, cubes, pipeline.inputs, shown)
             study = design_study(pipeline, sources, surveys, start)
 
-            data = data_fingerprint(cubes)
-            settings = pipeline.model_dump(mode="json", exclude={"compute"})
-            begun = first and hashlib.sha256(first).hexdigest()
-            attempt = workspace.private / "training" / fingerprint([data, settings, begun])
-            if first:
-                DiskFolder(attempt).write(FIRST_WEIGHTS, first)
-            with TrackedRun(
-                pipeline.name, workspace.out / "mlflow", attempt / "mlflow-run"
-            ) as tracked:
-                tags = {"workers": str(hired), "mlflow.note.content": pipeline.description or ""}
-                tracked.log_settings({**settings, "data_fingerprint": data}, tags)
+            with open_attempt(
+                pipeline, workspace, hired, data_fingerprint(cubes), first
+            ) as attempt:
                 started = time.monotonic()
-                checkpoint = fit(
-                    study, attempt / "checkpoint.pt", hired, shown, partial(_log_epoch, tracked)
-                )
+                checkpoint = _fit(study, attempt, shown)
                 seconds = sum(e.seconds for e in checkpoint.history) or time.monotonic() - started
                 staged = workspace.staged
                 save_model(staged / "model", study.card, checkpoint.best_weights)
@@ -103,36 +112,26 @@ def run(
                     outcome.notes += seen_cautions(
                         [s.survey for s in sites if s.written], start.card
                     )
-                facts = _facts(pipeline, study, checkpoint.history)
-                facts |= {
-                    "Ran on": str(hired),
-                    "Data fingerprint": data,
-                    "MLflow run": tracked.run_id,
-                }
+                facts = _facts(pipeline, study, checkpoint.history) | attempt.facts
                 pictures = write_findings(
                     staged, pipeline, staged / "model", outcome, facts, shown, checkpoint.history
                 )
-
-                tracked.log_metrics(flat_metrics(outcome.metrics))
-                tracked.log_folder(
-                    _gather_artifacts(attempt / "artifacts", workspace, pipeline, pictures)
-                )
+                attempt.log_results(outcome.metrics, pictures)
                 publish_cubes(new)
                 workspace.publish("maps")
-            shutil.rmtree(attempt)
-    model = workspace.out / "model"
+    model, tracked = workspace.out / "model", attempt.tracked
     return Results.of(workspace.out, model, outcome, tracked.run_id, tracked.how_to_view)
 
 
-def _log_epoch(tracked: TrackedRun, epoch: Epoch) -> None:
-    curves = {
-        "loss": epoch.loss,
-        "val_loss": epoch.val_loss,
-        "val_macro_f1": epoch.val_score,
-        "lr": epoch.lr,
-        "seconds": epoch.seconds,
-    }
-    tracked.log_epoch(epoch.number, curves)
+def _fit(study: Study, attempt: Attempt, progress: Progress) -> Checkpoint:
+    recipe, task, plan = study.recipe, study.task, study.plan
+    if not isinstance(model := recipe.architecture.build(), Fitted):
+        return attempt.train(recipe, task, plan, progress)
+    progress.note(f"Fitting {study.card.architecture.name}")
+    feed = WindowFeed(plan, range(1), Team(), choose_device(False), Threads(), cache_bytes=0)
+    with closing(feed):
+        fit_to_pixels(model, recipe, task, feed, study.sampled_pixels)
+    return Checkpoint([], {}, {}, model.state_dict())
 
 
 def _held_out_sites(
@@ -167,13 +166,9 @@ def _notes(study: Study) -> list[str]:
 def _facts(pipeline: Pipeline, study: Study, history: list[Epoch]) -> dict[str, str]:
     train = pipeline.train
     facts = {"Started from": train.start_from} if train.start_from else {}
-    if history:
-        facts["Training"] = (
-            f"{train.epochs} epochs of {study.plan.steps} steps, each of {train.batch} windows of "
-            f"{train.window} px; {train.loss} loss; {train.optimiser} at {train.lr}, "
-            f"{train.schedule}; seed {train.seed}. "
-            f"The weights are those of epoch {best_epoch(history).number}."
-        )
+    facts |= training_fact(
+        study.recipe, history, f"windows of {study.plan.window} px; {train.loss} loss"
+    )
     for split, title in _GROUND.items():
         if total := sum(pixels := study.pixels[split]):
             shares = (
@@ -183,18 +178,3 @@ def _facts(pipeline: Pipeline, study: Study, history: list[Epoch]) -> dict[str, 
             facts[f"{title} ground"] = f"{total:,} labelled pixels: {', '.join(shares)}"
     left_out = f"{study.left_out:,} pixels without valid imagery or without a label"
     return facts | {"Left out": left_out}
-
-
-def _gather_artifacts(
-    folder: Path, workspace: Workspace, pipeline: Pipeline, pictures: Mapping[str, Picture]
-) -> Path:
-    """All results but the maps, which can be very large."""
-    rasters = shutil.ignore_patterns(*MAP_FOLDERS)
-    shutil.copytree(workspace.staged, folder, ignore=rasters, dirs_exist_ok=True)
-    write_pipeline(pipeline, folder / "pipeline.yaml")
-    (folder / "figures").mkdir(exist_ok=True)
-    for name, picture in pictures.items():
-        (folder / "figures" / f"{name.replace('/', '-')}.{picture.kind}").write_bytes(
-            picture.content
-        )
-    return folder

@@ -12,12 +12,14 @@ from dossel.cube.sources import SiteSources
 from dossel.errors import InputError
 from dossel.models.folder import ModelCard
 from dossel.models.registry import family
-from dossel.sampling.normalisation import Normalisation, fit_normalisation
+from dossel.sampling.normalisation import Normalisation, fit_normalisation, fit_to_dates
 from dossel.sampling.plan import Plan, SplitSite, make_plan
+from dossel.sampling.sizing import members_for
 from dossel.sampling.splits import Split, SplitTable, assign_splits
 from dossel.sampling.survey import Survey
 from dossel.training.loop import Recipe
 from dossel.training.segmentation import Segmentation
+from dossel.workflows.fitting import check_batch, recipe_of
 from dossel.workflows.modelling import Start, architecture_of
 from dossel.workflows.sites import check_imagery, check_splits
 
@@ -55,12 +57,8 @@ def check_trainable(
         check_imagery(
             sources, start.card.dates, start.card.pixel_metres, "the model in train.start_from"
         )
-    if train.batch < workers:
-        raise InputError(
-            f"train.batch is {train.batch}, too few to give each of {workers} workers a window. "
-            "Raise it, or lower --workers."
-        )
-    if train.batch < 2 * workers and train.window <= 2**model.depth:
+    check_batch(train, workers)
+    if train.batch < 2 * workers and train.window and train.window <= 2**model.depth:
         raise InputError(
             f"train.window is {train.window}, which model.depth {model.depth} shrinks to one "
             "pixel: too few for a worker with one window. Raise train.window or train.batch."
@@ -89,12 +87,15 @@ def design_study(
         elif len(sample := survey.sample_in(table == Split.VAL)):
             validating.append(sample)
     stretched = all(band.dtype == "uint8" and band.scale == 1 for band in learning[0].bands)
+    classes, dates, whitening = list(sources[0].classes), sources[0].sample_dates, None
     if start:
         normalisation = start.card.normalisation
     elif family(model.name).reads:
         normalisation = Normalisation.physical(len(pipeline.inputs))
     else:
         normalisation = fit_normalisation(training, validating, train.normalise, stretched)
+        if dates > 1:
+            normalisation, whitening = fit_to_dates(normalisation, training)
     sites = []
     for survey in learning:
         sample = survey.sample_in(np.isin(splits[survey.site], [Split.TRAIN, Split.VAL]))
@@ -103,7 +104,8 @@ def design_study(
         )
     plan = make_plan(sites, train)
 
-    classes, dates = list(sources[0].classes), sources[0].sample_dates
+    voting = "members" in family(model.name).settings
+    members = model.members or (members_for(sum(pixels[Split.TRAIN])) if voting else 1)
     metres = statistics.median(pixel_metres(survey.cube.grid) for survey in learning)
     ground = sorted({outline(survey.cube.grid, LON_LAT).bounds for survey in learning})
     card = (
@@ -111,7 +113,7 @@ def design_study(
         if start
         else ModelCard(
             pipeline.task,
-            architecture_of(pipeline, dates),
+            replace(architecture_of(pipeline, dates), members=members, whitening=whitening),
             pipeline.inputs,
             dates,
             classes,
@@ -121,18 +123,9 @@ def design_study(
         )
     )
     card = replace(card, ground=[*card.ground, *map(list, ground)])
-    recipe = Recipe(
-        architecture=card.architecture,
-        epochs=train.epochs,
-        steps=plan.steps,
-        batch=train.batch,
-        lr=train.lr,
-        weight_decay=train.weight_decay,
-        augment=train.augment,
-        seed=train.seed,
-        optimiser=train.optimiser,
-        schedule=train.schedule,
-    )
+    recipe = recipe_of(train, card.architecture, plan.steps, augment=train.augment)
+    # Under `auto` a foreign site gets its own statistics too, and one date has no other clue.
+    by_site = normalisation.scope != "global" or (dates == 1 and bool(normalisation.class_ranges))
     extent = sum(survey.cube.grid.height * survey.cube.grid.width for survey in surveys)
     left_out = extent - sum(map(sum, pixels.values()))
     return Study(
@@ -142,6 +135,6 @@ def design_study(
         card,
         plan,
         recipe,
-        Segmentation(len(classes), len(pipeline.inputs), train.loss),
+        Segmentation(len(classes), len(pipeline.inputs), train.loss, by_site),
         model.pixels,
     )

@@ -16,7 +16,7 @@ from dossel.errors import InputError, without_credentials
 from dossel.inference.results import MAP_FOLDERS
 
 PRIVATE = ".dossel"
-_FOLDERS = *MAP_FOLDERS, "cubes", "model", "previews", "chips"
+_FOLDERS = *MAP_FOLDERS, "cubes", "model", "previews", "chips", "scores", "heat"
 _IN_THE_WAY = "is in the way of a result. Move it, or give another --out."
 
 
@@ -33,9 +33,12 @@ class Workspace:
         """Mirrors `out`."""
         return self.private / "results"
 
-    @property
-    def holds_run(self) -> bool:
-        return any(name.startswith("model/") for name in self._published("maps"))
+    def refuse_run(self) -> None:
+        if any(name.startswith(("model/", "encoder.")) for name in self._published("maps")):
+            raise InputError(
+                f"{self.out} holds a training run, whose scores and report would be overwritten. "
+                "Give another --out."
+            )
 
     def check_clear(self, sources: Sequence[SiteSources]) -> None:
         """Refuse at the start what would stop the results, or be lost under them, at the end."""

@@ -1,6 +1,6 @@
 """A cube's arrays, and reading and writing blocks of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
@@ -226,6 +226,10 @@ def _open_array(
     """The handle gives the shape, so dates that are being added stay out of sight."""
     metadata = zarr.create_array(MemoryStore(), **array_settings(layer, shape)).metadata
     place = StorePath(folder.zarr_store(), layer.name)
+    return open_quickly(lambda: zarr.Array(zarr.AsyncArray(metadata, place)))
+
+
+def open_quickly(open_array: Callable[[], zarr.Array[Any]]) -> zarr.Array[Any]:
     # The setting is global, but an array keeps the pipeline it was opened with.
     with _configuring, zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"}):
-        return zarr.Array(zarr.AsyncArray(metadata, place))
+        return open_array()

@@ -32,5 +32,5 @@ data:
       labels: simulated/south/labels.tif
 
 # All of the rest is optional.
-model: {name: resunet}
+model: {name: slimunet, members: 1}
 train: {epochs: 6}

@@ -1,0 +1,1 @@
+"""Tables of chips, their images, and the Zarr store that they are decoded into."""

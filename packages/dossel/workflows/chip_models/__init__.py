@@ -1,0 +1,1 @@
+"""Training and applying the models that classify or tag chips."""

@@ -1,0 +1,156 @@
+"""From a table's rows to what a model reads, and on to its probabilities."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from dossel.chips.labels import Targets
+from dossel.chips.rows import Rows, plain
+from dossel.chips.store import ChipArray
+from dossel.errors import listing
+from dossel.fingerprints import file_fingerprint, fingerprint
+from dossel.inference.chips import Scorer
+from dossel.inference.loading import LazyNetwork
+from dossel.models.chips.card import ChipCard
+from dossel.models.chips.inputs import context_of
+from dossel.models.folder import load_network
+from dossel.parallel import Threads
+from dossel.progress import Progress
+from dossel.sampling.chip_plan import Samples
+from dossel.training.chips import ChipTask
+from dossel.training.device import keep_freed_memory, repeatable
+from dossel.workflows.compute import Workers
+
+_CHIPS_IN_TASK = 32
+_SAMPLED_CHIPS, _SAMPLED_ACROSS = 200, 32
+
+
+@dataclass(frozen=True)
+class ChipSet:
+    """Rows with their decoded images."""
+
+    rows: Rows
+    targets: Targets
+    array: ChipArray | None
+    positions: NDArray[np.int64]
+    present: NDArray[np.bool_]
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        targets: Targets,
+        decoded: tuple[ChipArray, NDArray[np.bool_]] | None,
+        *,
+        skip: bool,
+    ) -> "ChipSet":
+        array, present = decoded or (None, np.ones((len(rows), 1), bool))
+        blank = ~present.any(axis=1)
+        if not skip or blank.all():
+            fault = (
+                "its image holds nothing but nodata. Remove the row, or set data.missing to skip."
+            )
+            rows.refuse(blank, rows.origins, fault)
+        return cls(rows, targets, array, np.arange(len(rows)), present)[~blank]
+
+    def __getitem__(self, chosen: NDArray[np.bool_]) -> "ChipSet":
+        kept = self.positions[chosen], self.present[chosen]
+        return ChipSet(self.rows[chosen], self.targets[chosen], self.array, *kept)
+
+    def sample_pixels(self) -> NDArray[np.generic]:
+        """Over band and pixel."""
+        assert self.array
+        chosen = np.unique(np.linspace(0, len(self.rows) - 1, _SAMPLED_CHIPS).astype(int))
+        step = max(self.array.shape[-1] // _SAMPLED_ACROSS, 1)
+        frames = [
+            self.array.read(self.positions[[row]])[0, :, :, ::step, ::step][self.present[row]]
+            for row in chosen
+        ]
+        return np.concatenate(frames).swapaxes(0, 1).reshape(self.array.shape[1], -1)
+
+    def samples(self, card: ChipCard) -> Samples:
+        rows, known = self.rows, {plain(name): i for i, name in enumerate(card.regions)}
+        regions = np.array([known.get(plain(name), -1) for name in rows.regions])
+        if card.regions:
+            fault = (
+                f"the region is '{{}}', and the model learns only {listing(card.regions)}. "
+                "Correct it, or train on rows of that region too."
+            )
+            rows.refuse(regions < 0, rows.regions, fault)
+        features = card.features(rows.features[card.features.names].to_numpy(np.float64))
+        context = context_of(self.present, regions, rows.places, rows.hectares, features)
+        return Samples(self.array, self.positions, self.targets.marks, context)
+
+
+def task_of(card: ChipCard) -> ChipTask:
+    plan = card.architecture
+    return ChipTask(plan.classes, plan.tagging, plan.dates, plan.window, card.scaling)
+
+
+def scorer_of(load: Callable[[], nn.Module], card: ChipCard, workers: Workers) -> Scorer:
+    return Scorer(LazyNetwork(load, workers.use_gpu, workers.settings.precision), task_of(card))
+
+
+def embedded(
+    samples: Samples,
+    card: ChipCard,
+    load: Callable[[], nn.Module],
+    weights: Path,
+    folder: Path,
+    workers: Workers,
+    progress: Progress,
+) -> Samples:
+    """The same rows with their embeddings, which are reused while nothing changes."""
+    if samples.array is None:
+        return samples
+    plan, scorer = card.architecture, scorer_of(load, card, workers)
+    chips = samples.array.path.name, samples.positions.tolist()
+    how = (
+        card.scaling,
+        plan.window,
+        plan.groups,
+        plan.tagging,
+        file_fingerprint(weights),
+        workers.settings.precision,
+    )
+    array = ChipArray(
+        folder / fingerprint([chips, how]), len(samples), (plan.embedding,), "float32"
+    )
+    keep_freed_memory()
+    with repeatable(threads=1):
+        spread = workers.for_networks(progress)
+        array.fill(
+            scorer.embed,
+            lambda shard: samples[shard.start : shard.stop],
+            spread,
+            "Embedding",
+            progress,
+        )
+    return replace(samples, array=array, positions=np.arange(len(samples)))
+
+
+def load_part(model: Path, part: str) -> nn.Module:
+    return load_network(model).get_submodule(part)
+
+
+def probabilities(
+    samples: Samples,
+    card: ChipCard,
+    load: Callable[[], nn.Module],
+    workers: Workers,
+    progress: Progress,
+) -> NDArray[np.float32]:
+    """For a frozen model, `samples` are embedded, and `load` gives its head."""
+    scorer = scorer_of(load, card, workers)
+    if card.frozen:
+        scorer = Scorer(LazyNetwork(load), replace(scorer.task, scaling=None))
+    spread = Threads() if card.frozen else workers.for_networks(progress)
+    starts = range(0, len(samples), _CHIPS_IN_TASK)
+    parts = (samples[start : start + _CHIPS_IN_TASK] for start in starts)
+    with repeatable(threads=1), closing(spread(scorer.probabilities, parts)) as found:
+        return np.concatenate(list(progress.track("Predicting", found, len(starts))))

@@ -1,0 +1,143 @@
+"""Turns a pipeline's table into splits and a model card, or says why it cannot."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dossel.chips.imagery import Imagery, find_imagery
+from dossel.chips.labels import Targets, read_targets
+from dossel.chips.rows import Rows, checked_splits, read_rows
+from dossel.config.chips import ChipPipeline
+from dossel.errors import InputError, listing
+from dossel.models.chips.card import ChipCard
+from dossel.models.chips.registry import ChipArchitecture
+from dossel.progress import Progress
+from dossel.sampling.chip_scaling import ChipScaling, FeatureScaling
+from dossel.sampling.chip_splits import Deal, deal_rows, in_space, near
+from dossel.sampling.splits import Split
+from dossel.workflows.chip_models.modelling import Choice
+from dossel.workflows.chip_models.scoring import ChipSet
+
+_TOO_NEAR_KM = 1
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Rows
+    targets: Targets
+    imagery: Imagery | None
+    images: NDArray[np.int64]
+    """Rows with the same files have the same number."""
+
+
+def read_training_table(pipeline: ChipPipeline, progress: Progress) -> Table:
+    data, tagging = pipeline.data, pipeline.task == "tagging"
+    if not data.label:
+        raise InputError("data.label is needed to train. Name the column that holds the labels.")
+    rows = read_rows(data, pipeline.folder, tagging=tagging)
+    checked_splits(rows, data)
+    imagery = find_imagery(rows, data, pipeline.folder, progress) if data.image else None
+    rows = imagery.rows if imagery else rows
+    targets = read_targets(rows, data, tagging=tagging)
+    fault = (
+        "it has no label. Fill it in, or remove the row; `dossel predict` takes unlabelled ones."
+    )
+    rows.refuse(~targets.known & (rows.splits != "test"), rows.labels, fault)
+    images = pd.Series(imagery.series).factorize()[0] if imagery else np.arange(len(rows))
+    return Table(rows, targets, imagery, images)
+
+
+def split_rows(pipeline: ChipPipeline, chips: ChipSet, images: NDArray[np.int64]) -> Deal:
+    rows, targets = chips.rows, chips.targets
+    regions = rows.regions[:, None] == np.unique(rows.regions)
+    # A region comes first only where it is rarer than a row's class.
+    strata = np.column_stack([targets.marks, regions[:, :100]])
+    deal = deal_rows(rows.splits, strata, rows.places, images, pipeline.data.holdout)
+    for split in Split.TRAIN, Split.VAL:
+        if (count := (deal.splits == split).sum()) < (2 if split == Split.TRAIN else 1):
+            raise InputError(
+                f"Of {len(rows):,} rows, {count} are left for the split {split.key}. Give more "
+                "rows or places, mark some in data.split, or lower data.holdout.distance_km."
+            )
+    if pipeline.task == "classification":
+        unlearnt = ~targets.marks[deal.splits == Split.TRAIN].any(axis=0)
+        fault = "the label '{}' is in no training row. Correct it, or list it in data.ignore."
+        rows.refuse(targets.marks[:, unlearnt].any(axis=1), rows.labels, fault)
+    return deal
+
+
+def make_card(
+    pipeline: ChipPipeline, choice: Choice, training: ChipSet, imagery: Imagery | None, window: int
+) -> ChipCard:
+    """From the training rows alone."""
+    rows, train, classes = training.rows, pipeline.train, training.targets.classes
+    bands = list(imagery.first.bands) if imagery else []
+    names = list(rows.features.columns) if "features" in choice.inputs else []
+    by_region = choice.name == "regionmodel" or "region" in choice.inputs
+    regions = sorted(set(rows.regions) - {""}) if by_region else []
+    if by_region and not regions:
+        raise InputError(f"data.region: '{pipeline.data.region}' is empty. Fill it in.")
+    architecture = ChipArchitecture(
+        choice.name,
+        len(classes),
+        choice.encoder,
+        len(bands),
+        training.present.shape[1],
+        window,
+        pipeline.model.dates,
+        choice.inputs,
+        len(regions),
+        len(names),
+        pipeline.task == "tagging",
+        choice.groups(bands),
+    )
+    scaling = None
+    if imagery:
+        scaling = ChipScaling.of(training.sample_pixels(), bands, train.normalise, train.brightness)
+    features = FeatureScaling.of(names, rows.features[names].to_numpy(np.float64))
+    metres = imagery.first.metres if imagery else None
+    return ChipCard(
+        pipeline.task,
+        architecture,
+        classes,
+        bands,
+        train.resize or window,
+        scaling,
+        features,
+        regions,
+        metres,
+    )
+
+
+def split_notes(
+    pipeline: ChipPipeline, choice: Choice, chips: ChipSet, deal: Deal, images: NDArray[np.int64]
+) -> list[str]:
+    notes, targets = [], chips.targets
+    training, tested = deal.splits == Split.TRAIN, deal.splits == Split.TEST
+    if not tested.any():
+        notes.append("No row is a test row, so there are no test scores and no predictions.")
+    if twice := np.isin(images[tested], images[training]).sum():
+        notes.append(
+            f"{twice:,} test rows have the image of a training row, so the scores lean high."
+        )
+    located = pipeline.data.latitude is not None
+    if close := located and near(in_space(chips.rows.places), training, _TOO_NEAR_KM)[tested].sum():
+        notes.append(
+            f"{close:,} of {tested.sum():,} test rows lie within {_TOO_NEAR_KM} km of a "
+            "training row, so the scores lean high for new places."
+        )
+    if unlearnt := list(np.array(targets.classes)[~targets.marks[training].any(axis=0)]):
+        notes.append(f"No training row has {listing(unlearnt)}, so the model has not learnt that.")
+    if pipeline.data.features and "features" not in choice.inputs:
+        notes.append(f"The model {choice.name} does not read data.features. `fusionnet` does.")
+    return notes
+
+
+def split_facts(deal: Deal) -> dict[str, str]:
+    cut, train, val, test = np.bincount(deal.splits, minlength=len(Split))
+    rows = f"{train:,} train, {val:,} validate and {test:,} test"
+    if deal.distance_km:
+        rows += f". Dealt splits lie {deal.distance_km:.3g} km apart, which cut {cut:,} rows"
+    return {"Rows": rows}

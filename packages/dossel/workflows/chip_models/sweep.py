@@ -1,0 +1,165 @@
+"""Sweeps whole sites with a chip model, for a grid of scores and heat maps."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from affine import Affine
+
+from dossel.chips.rows import plain
+from dossel.config.schema import Chips, Pipeline
+from dossel.cube.grid import Box, Grid
+from dossel.cube.store.folders import DiskFolder
+from dossel.cube.store.layout import Cube
+from dossel.errors import InputError, listing
+from dossel.events.chips import chip_shape
+from dossel.inference.chips import HEAT_SIDE
+from dossel.inference.cog import share_writer
+from dossel.inference.sweep import Strip, Sweeper, Swept, strips
+from dossel.models.chips.card import ChipCard
+from dossel.models.folder import load_network
+from dossel.progress import Progress
+from dossel.report.sweeps import write_sweep_report
+from dossel.tables import append_rows
+from dossel.training.device import repeatable
+from dossel.workflows.chip_models.findings import describe, with_predictions
+from dossel.workflows.chip_models.predict import check_units
+from dossel.workflows.chip_models.scoring import scorer_of
+from dossel.workflows.compute import hire_workers
+from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
+from dossel.workflows.results import PREDICTIONS, Results
+from dossel.workflows.sites import check_inputs, survey_sites
+from dossel.workflows.workspace import open_workspace
+
+
+def sweep(
+    model: Path,
+    card: ChipCard,
+    pipeline: Pipeline,
+    out: Path | str,
+    address: str | None,
+    progress: Progress,
+) -> Results:
+    plan, size = card.architecture, _chip_size(pipeline, card)
+    if not plan.encoder or {"features", "area"} & set(plan.inputs):
+        raise InputError(
+            f"The model reads {listing(plan.inputs)}, and a sweep has only imagery and places. "
+            "Give a table of chips instead."
+        )
+    check_inputs(pipeline, card.bands, "The model")
+    regions = {site.name: _region(site.name, site.region, card) for site in pipeline.data.sites}
+    sources = find_all_sources(pipeline, progress, only=card.bands)
+    shapes = {site.name: chip_shape(site.name, site.grid, size) for site in sources}
+    for site in sources:
+        if site.sample_dates > plan.dates > 1:
+            raise InputError(
+                f"Site {site.name} has {site.sample_dates} dates, and the model learnt from "
+                f"{plan.dates}. Give fewer, or take two at a time with `data.pairs: consecutive`."
+            )
+    with hire_workers(pipeline.compute, address) as hired, open_workspace(out) as workspace:
+        workspace.refuse_run()
+        workspace.check_clear(sources)
+        new = stage_cubes(sources, DiskFolder(workspace.out), hired.unless_embedded(), progress)
+        cubes = [one.cube for one in new]
+        for survey in survey_sites(sources, cubes, card.bands, progress):
+            eight_bit = all((b.dtype, b.scale) == ("uint8", 1) for b in survey.bands)
+            if len(values := survey.sample.values):
+                check_units(
+                    card, values.astype(np.uint8) if eight_bit else values, f"Site {survey.site}"
+                )
+        views = {name: view for cube in cubes for name, view in _views(cube, plan.dates)}
+        work = {
+            name: list(strips(cube, times, shapes[cube.site], regions[cube.site]))
+            for name, (cube, times) in views.items()
+        }
+        flat = [strip for some in work.values() for strip in some]
+        sweeper = Sweeper(scorer_of(partial(load_network, model), card, hired), card)
+        with (
+            repeatable(threads=1),
+            closing(hired.for_networks(progress)(sweeper, flat)) as results,
+            closing(progress.track("Sweeping", results, len(flat))) as swept,
+        ):
+            counts = {
+                name: _write(workspace.staged, name, some, swept, card)
+                for name, some in work.items()
+            }
+            next(swept, None)  # ends the stage
+        facts = describe(card) | {"Chips": f"{size.size_km:.3g} km a side", "Ran on": str(hired)}
+        write_sweep_report(workspace.staged, pipeline.name, card.classes, views, counts, facts)
+        publish_cubes(new)
+        workspace.publish("maps")
+    maps = {name: workspace.out / "scores" / f"{name}.tif" for name in views}
+    return Results(workspace.out, model, {}, {}, maps)
+
+
+def _chip_size(pipeline: Pipeline, card: ChipCard) -> Chips:
+    if pipeline.chips.changed("size_km") or not card.metres:
+        return pipeline.chips
+    return Chips(size_km=card.metres / 1000)
+
+
+def _region(site: str, region: str | None, card: ChipCard) -> int:
+    known = [plain(name) for name in card.regions]
+    if known and plain(region or "") not in known:
+        raise InputError(
+            f"Site {site} has the region {region}, and the model knows {listing(card.regions)}. "
+            "Give it one of those."
+        )
+    return known.index(plain(region or "")) if known else 0
+
+
+def _views(cube: Cube, dates: int) -> Iterator[tuple[str, tuple[Cube, range]]]:
+    """A model of single images sweeps each date, and one of series takes the dates together."""
+    if dates > 1 or len(cube.times) == 1:
+        yield from ((sample.name, (sample, sample.times)) for sample in cube.samples())
+    else:
+        for time in cube.times:
+            yield f"{cube.site}/{cube.dates[time] or time + 1}", (cube, range(time, time + 1))
+
+
+def _write(
+    folder: Path, name: str, work: Sequence[Strip], results: Iterator[Swept], card: ChipCard
+) -> list[int]:
+    """Return how many chips got each class."""
+    cube, last, (height, width) = work[0].cube, work[-1].cells, work[0].shape
+    coarse = Grid(
+        cube.grid.crs, cube.grid.transform @ Affine.scale(width, height), last.bottom, last.right
+    )
+    fine = Grid(
+        coarse.crs,
+        coarse.transform @ Affine.scale(1 / HEAT_SIDE),
+        *(HEAT_SIDE * n for n in coarse.box.shape),
+    )
+    counts = np.zeros(len(card.classes), np.int64)
+    with ExitStack() as stack:
+        scores = stack.enter_context(
+            share_writer(folder / "scores" / f"{name}.tif", coarse, card.classes)
+        )
+        if card.has_heat:
+            heat = stack.enter_context(
+                share_writer(folder / "heat" / f"{name}.tif", fine, card.classes)
+            )
+        for strip in work:
+            swept, cells = next(results), strip.cells
+            scores(cells, swept.shares)
+            if card.has_heat:
+                heat(Box(*(HEAT_SIDE * n for n in cells)), swept.heat)
+            shares = swept.shares.reshape(len(card.classes), -1).T
+            rows, columns = np.indices(cells.shape).reshape(2, -1)
+            table = pd.DataFrame(
+                {
+                    "site": cube.site,
+                    "date": cube.all_dates[strip.times[-1]],
+                    "row": rows + cells.top,
+                    "column": columns + cells.left,
+                    "latitude": swept.places[:, 0],
+                    "longitude": swept.places[:, 1],
+                }
+            )
+            seen = ~np.isnan(shares[:, 0])
+            append_rows(folder / PREDICTIONS, with_predictions(table[seen], shares[seen], card))
+            counts += card.decide(shares[seen]).sum(axis=0)
+    return list(counts.tolist())
