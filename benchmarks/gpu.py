@@ -46,9 +46,7 @@ def bare_epochs(study, compiled):
     """The same step on one batch that is already on the GPU."""
     device = choose_device(True)
     network = device.adopt(study.recipe.architecture.build())
-    step = Stepper(
-        network, study.task, device, Team(), weight_decay=0.01, augment=True, compiled=compiled
-    )
+    step = Stepper(network, study.task, device, Team(), weight_decay=0.01, compiled=compiled)
     block = study.plan.blocks[0].read()
     arrays = block.pixels[:, :WINDOW, :WINDOW], block.targets[:WINDOW, :WINDOW], block.scaling
     batch = Batch(*(device.load(np.stack([array] * BATCH)) for array in arrays))

@@ -107,7 +107,7 @@ def test_a_committee_trains_its_members_apart_and_maps_with_their_mean():
     )
     opinions = committee.eval()[1].train(False)
     opinions.training = True  # its members still use their running statistics
-    each = committee(images).softmax(1).unflatten(0, (8, 2))
+    each = committee(images.repeat(8, 1, 1, 1)).softmax(1).unflatten(0, (8, 2))
     assert not torch.allclose(each[0], each[1])
     torch.testing.assert_close(committee.eval()(images).softmax(1), each.mean(0))
     pixelwise = torch.nn.Conv2d(3, 2, 1)  # however it is turned, it gives the same map

@@ -136,7 +136,7 @@ def test_the_weights_kept_are_those_of_the_best_epoch(small, tmp_path):
 
 @pytest.mark.parametrize(
     ("optimiser", "schedule"),
-    [("nadam", "constant"), ("rmsprop", "plateau"), ("adamw", "constant"), ("adam", "constant")],
+    [("nadam", "constant"), ("rmsprop", "plateau"), ("muon", "constant"), ("adam", "constant")],
 )
 def test_other_optimisers_learn_and_resume(small, tmp_path, optimiser, schedule):
     settings = {"optimiser": optimiser, "schedule": Schedule(schedule), "lr": 0.005}

@@ -97,7 +97,7 @@ def test_three_workers_with_unequal_shares_take_the_gradient_of_the_whole_batch(
             torch.rand(5, task.draws),
         )
         *batch, draws = (tensor[team.share] for tensor in tensors)
-        Stepper(network, task, choose_device(False, "fp32"), team, weight_decay=0, augment=True)(
+        Stepper(network, task, choose_device(False, "fp32"), team, weight_decay=0)(
             Batch(*batch), draws, 0.1
         )
         return network.weight.grad.clone()

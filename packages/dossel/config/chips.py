@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from dossel.config.fitting import Fitting, Optimiser
+from dossel.config.fitting import Fitting
 from dossel.config.schema import Compute, Document, Holdout
 from dossel.config.values import (
     AnyCase,
@@ -135,8 +135,6 @@ class ChipModel(Section):
 class ChipTrain(Fitting):
     batch: int = Field(32, ge=1, le=4096)
     """Chips in a step, over all workers together."""
-    optimiser: Optimiser = "adamw"
-    """As for segmentation."""
     window: int | None = Field(None, ge=16, le=MAX_SIDE)
     """Side of what the model sees. By default the chips' own, up to 336 if frozen, or else 128."""
     resize: int | None = Field(None, ge=16, le=MAX_SIDE)

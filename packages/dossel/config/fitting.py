@@ -14,10 +14,10 @@ class Fitting(Section):
     """Epochs to train."""
     batch: int = Field(16, ge=1, le=4096)
     """Windows or chips in a step, over all workers together."""
-    optimiser: Optimiser = "muon"
+    optimiser: Optimiser | None = None
     """`muon`, `adamw`, `adam`, `nadam`, `rmsprop`, or `sgd` with momentum 0.9."""
     lr: Positive | None = None
-    """The highest learning rate. By default 0.01 for `muon`, and 0.002 for the others."""
+    """The highest learning rate. By default it follows the optimiser, the model and the data."""
     schedule: Annotated[Literal["cosine", "constant", "plateau", "score_plateau"], AnyCase] = (
         "cosine"
     )

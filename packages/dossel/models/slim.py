@@ -47,7 +47,7 @@ class _Slim(nn.Module):
 class Committee(nn.Module):
     """Each member sees the picture another way up.
 
-    In training, their logits follow each other along the batch, so that each learns alone.
+    In training, each takes its own part of the batch, and learns alone.
     """
 
     def __init__(self, members: Iterable[nn.Module]) -> None:
@@ -56,9 +56,11 @@ class Committee(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         opinions = []
-        for number, member in enumerate(self.members):
+        count = len(self.members)
+        parts = images.chunk(count) if self.training else [images] * count
+        for number, (member, part) in enumerate(zip(self.members, parts, strict=True)):
             flips = [axis for axis, bit in ((-1, 1), (-2, 2)) if number & bit]
-            seen = images.flip(flips).mT if number & 4 else images.flip(flips)
+            seen = part.flip(flips).mT if number & 4 else part.flip(flips)
             logits = member(seen.contiguous(memory_format=torch.channels_last))
             opinions.append((logits.mT if number & 4 else logits).flip(flips))
         if self.training:

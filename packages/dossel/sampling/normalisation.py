@@ -14,7 +14,7 @@ type Scope = Literal["global", "site", "date"]
 
 # Cloud is bright, so the upper quarter of the values has no say.
 _LOW, _CENTRE, _HIGH = 5, 25, 75
-_KNEE = 0.15  # of the centre: the curve is straight below, and a logarithm above
+_KNEE = 0.4  # of the middle band's centre
 _STRAIGHT = 1e-3
 _FOLDS = 5
 _MOST_POOLED_PIXELS = 200_000
@@ -69,8 +69,11 @@ class Normalisation:
 
     Empty where the user chose the scope, which then holds for every site.
     """
-    curved: list[bool] | None = None
-    """Which bands go on a logarithmic scale, where a difference of dates is their ratio."""
+    knees: list[float] | None = None
+    """Above these, bands go on a logarithmic scale, where a difference of dates is their ratio.
+
+    0 leaves a band straight.
+    """
     changes: list[ClassChange] | None = None
     """With these, each site's dates are brought level with each other."""
 
@@ -126,10 +129,10 @@ class Normalisation:
     def _curve(self, sample: PixelSample) -> tuple[Values, Values, Values, Values]:
         """It passes through the centre, with a slope of one for each spread."""
         centre, spread = self.statistics(sample)
-        curved = np.array(self.curved or [False])[:, None]
-        knees = _KNEE * np.divide(self.centre, self.spread)[:, None]
-        bend = 1 / np.where(curved, knees, 1 / _STRAIGHT)
-        start = np.where(curved, 1 / _KNEE, 0)
+        knees = np.array(self.knees or [0.0])[:, None]
+        divisors = np.where(knees > 0, knees, np.inf)
+        bend = np.maximum(np.array(self.spread)[:, None] / divisors, _STRAIGHT)
+        start = np.array(self.centre)[:, None] / divisors
         zero, gain = centre - start * spread / bend, bend / spread
         stretch = np.hypot(1, start) / bend
         shift = stretch * np.arcsinh(start)
@@ -146,12 +149,19 @@ def fit_to_dates(
     sites = [sample[::thinning] for sample in training]
     if normalisation.class_ranges:  # or the user chose the scaling
         if normalisation.scope == "global":
-            lowest = np.percentile(PixelSample.join(sites).values, 1, axis=(0, 2))
-            normalisation = replace(normalisation, curved=(lowest > 0).tolist())
+            normalisation = replace(normalisation, knees=_knees(normalisation, sites))
         values = [normalisation.levelled(sample) for sample in sites]
         changes = fit_changes(values, [sample.labels for sample in sites])
         normalisation = replace(normalisation, changes=changes)
     return normalisation, whitening(np.concatenate(list(map(normalisation.levelled, sites))))
+
+
+def _knees(normalisation: Normalisation, sites: Sequence[PixelSample]) -> list[float]:
+    """Noise and haze add about as much to a dark band as to a bright one, so bands share a knee."""
+    centres = np.array(normalisation.centre)
+    positive = np.percentile(PixelSample.join(sites).values, 1, axis=(0, 2)) > 0
+    shared = _KNEE * np.median(centres[positive]) if positive.any() else 0
+    return list(np.where(positive, np.clip(shared, centres / 10, 1.5 * centres), 0).tolist())
 
 
 def _describe(sample: PixelSample, *, by_date: bool) -> tuple[Values, Values, Values]:

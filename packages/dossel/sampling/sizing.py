@@ -21,6 +21,11 @@ def epoch_pixels(pixels: int) -> int:
     return max(pixels, round(_ITS_EPOCH * math.sqrt(pixels / _SMALL_SET)))
 
 
+def is_small(pixels: int) -> bool:
+    """Whether a quicker optimiser would only learn the set by heart sooner."""
+    return pixels < 1_000_000
+
+
 def members_for(pixels: int) -> int:
     """Time that one network cannot use goes to more of them, as small sets leave most to chance."""
     return min(max(_COMMITTEE_EPOCH // epoch_pixels(pixels), 1), _MOST_MEMBERS)

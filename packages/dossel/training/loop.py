@@ -39,7 +39,6 @@ class Recipe:
     """Over all workers."""
     lr: float
     weight_decay: float
-    augment: bool
     seed: int
     optimiser: str = "adamw"
     schedule: Schedule = field(default_factory=Schedule)
@@ -77,7 +76,6 @@ def train(
         team,
         weight_decay=recipe.weight_decay,
         optimiser=recipe.optimiser,
-        augment=recipe.augment,
         clip=recipe.clip,
         compiled=compiled,
     )

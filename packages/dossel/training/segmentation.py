@@ -19,28 +19,35 @@ class Segmentation:
     classes: int
     bands: int
     loss: str
+    varied: bool = True
+    """Whether training windows are augmented."""
     by_site: bool = False
     """Whether sites may be scaled by their own statistics."""
+    members: int = 1
+    """Each member of a committee gets the batch with an augmentation of its own."""
     score_name = "macro F1"
     static = True
 
     @property
     def draws(self) -> int:
-        return draws_needed(self.bands)
+        return self.members * draws_needed(self.bands)
 
     def inputs(self, batch: Batch, draws: Tensor | None) -> tuple[Tensor, Tensor]:
         values, targets = levelled(batch.pixels, batch.context), batch.targets
         if draws is not None:
-            if self.by_site:
-                values = restretched(values, batch.context, targets != NO_IMAGE, draws)
-            values, targets = relit(turned(values, draws), draws), turned(targets, draws)
+            values, targets, scaling = (
+                torch.cat([t] * self.members) for t in (values, targets, batch.context)
+            )
+            draws = torch.cat(draws.chunk(self.members, dim=1))
+            if self.varied and self.by_site:
+                values = restretched(values, scaling, targets != NO_IMAGE, draws)
+            if self.varied:
+                values, targets = relit(turned(values, draws), draws), turned(targets, draws)
         return as_inputs(values, targets != NO_IMAGE), targets
 
     def loss_sums(self, logits: Tensor, targets: Tensor) -> Tensor:
         positions = torch.arange(self.classes, device=targets.device)[:, None, None]
         reference = (targets[:, None] == positions).float()
-        if len(logits) > len(targets):  # from a committee
-            reference = reference.repeat(len(logits) // len(targets), 1, 1, 1)
         return LOSSES[self.loss].sums(logits.float().log_softmax(dim=1), reference)
 
     def loss_value(self, sums: Tensor) -> Tensor:

@@ -27,11 +27,10 @@ class Stepper:
         *,
         weight_decay: float,
         optimiser: str = "adamw",
-        augment: bool,
         clip: float | None = None,
         compiled: bool = False,
     ) -> None:
-        self._task, self._device, self._team, self._augment = task, device, team, augment
+        self._task, self._device, self._team = task, device, team
         self._lr = torch.zeros((), device=device.place)
         self._clip = clip
         graphed = device.is_gpu and team.size == 1 and task.static
@@ -61,7 +60,7 @@ class Stepper:
         self.optimiser.param_groups[0]["lr"] = self._lr  # loading replaced it with a copy
 
     def _forward(self, batch: Batch, draws: Tensor) -> Tensor:
-        inputs, targets = self._task.inputs(batch, draws if self._augment else None)
+        inputs, targets = self._task.inputs(batch, draws)
         with self._device.autocast():
             logits = self._network(inputs)
         return self._task.loss_sums(logits, targets)

@@ -37,7 +37,7 @@ class Task(Protocol):
         """How many uniform numbers it takes to augment one sample."""
 
     def inputs(self, batch: Batch, draws: Tensor | None) -> tuple[Any, Tensor]:
-        """The network's inputs and their targets, augmented if there are draws."""
+        """The network's inputs and their targets, for training if there are draws."""
 
     def loss_sums(self, logits: Tensor, targets: Tensor) -> Tensor: ...
     def loss_value(self, sums: Tensor) -> Tensor: ...

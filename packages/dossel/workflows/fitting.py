@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import torch
@@ -34,11 +35,26 @@ _CACHE_SHARE = 0.25
 _CHIP_CACHE_BYTES = 2**27  # chips stream faster than any network takes them
 _PIXELS_THAT_REPAY_COMPILING = 2e10  # it takes half a minute, and saves a quarter of each step
 _MOST_READERS = 8
-_USUAL_RATES = {"muon": 0.01}
-_RATE = 0.002
 
 
-def recipe_of(settings: Fitting, blueprint: Blueprint, steps: int, *, augment: bool) -> Recipe:
+class Stride(NamedTuple):
+    """An optimiser and its rate, for where the pipeline names neither."""
+
+    optimiser: str
+    lr: float
+
+
+USUAL, GENTLE, BRISK, MUON = (
+    Stride("adamw", 0.002),
+    Stride("adamw", 0.001),
+    Stride("adamw", 0.004),
+    Stride("muon", 0.01),
+)
+
+
+def recipe_of(settings: Fitting, blueprint: Blueprint, steps: int, stride: Stride) -> Recipe:
+    if settings.optimiser not in (None, stride.optimiser):
+        stride = MUON if settings.optimiser == "muon" else Stride(str(settings.optimiser), USUAL.lr)
     on_score = settings.schedule == "score_plateau"
     name = "plateau" if on_score else settings.schedule
     return Recipe(
@@ -46,11 +62,10 @@ def recipe_of(settings: Fitting, blueprint: Blueprint, steps: int, *, augment: b
         epochs=settings.epochs,
         steps=steps,
         batch=settings.batch,
-        lr=settings.lr or _USUAL_RATES.get(settings.optimiser, _RATE),
+        lr=settings.lr or stride.lr,
         weight_decay=settings.weight_decay,
-        augment=augment,
         seed=settings.seed,
-        optimiser=settings.optimiser,
+        optimiser=stride.optimiser,
         schedule=Schedule(name, settings.plateau, on_score, settings.stop_after),
         clip=settings.clip,
         tolerance=settings.tolerance,

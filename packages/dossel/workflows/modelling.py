@@ -98,7 +98,7 @@ def first_weights(pipeline: Pipeline, dates: int, start: Start | None) -> bytes 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(pipeline.train.seed)
             network = architecture.build()
-        if not _is_pretrained(pipeline.model):
+        if not is_pretrained(pipeline.model):
             return None
         given = encoder_weights(pipeline.folder, pipeline.model.weights)
         weights = given or fetch_weights(architecture.encoder)
@@ -106,7 +106,7 @@ def first_weights(pipeline: Pipeline, dates: int, start: Start | None) -> bytes 
     return weights_as_bytes(network.state_dict())
 
 
-def _is_pretrained(model: Model) -> bool:
+def is_pretrained(model: Model) -> bool:
     return bool(model.pretrained or model.weights) and "pretrained" in family(model.name).settings
 
 

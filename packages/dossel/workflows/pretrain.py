@@ -30,7 +30,7 @@ from dossel.workflows.chip_models.run import run_chips
 from dossel.workflows.chip_models.study import read_training_table
 from dossel.workflows.compute import hire_workers
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.fitting import check_batch, recipe_of
+from dossel.workflows.fitting import GENTLE, check_batch, recipe_of
 from dossel.workflows.modelling import refuse_idle
 from dossel.workflows.results import Results, data_fingerprint, write_json
 from dossel.workflows.sites import check_imagery, check_inputs, survey_sites
@@ -86,7 +86,7 @@ def pretrain(
             start.load_into(side.backbone.network, bands)
         first = weights_as_bytes(network.state_dict())
         with open_attempt(pipeline, workspace, hired, data_fingerprint(cubes), first) as attempt:
-            recipe = replace(recipe_of(train, architecture, plan.steps, augment=True), tolerance=1)
+            recipe = replace(recipe_of(train, architecture, plan.steps, GENTLE), tolerance=1)
             task = Contrast(len(bands), window)
             checkpoint = attempt.train(recipe, task, plan, progress)
             network.load_state_dict(checkpoint.best_weights)

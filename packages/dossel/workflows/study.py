@@ -14,13 +14,13 @@ from dossel.models.folder import ModelCard
 from dossel.models.registry import family
 from dossel.sampling.normalisation import Normalisation, fit_normalisation, fit_to_dates
 from dossel.sampling.plan import Plan, SplitSite, make_plan
-from dossel.sampling.sizing import members_for
+from dossel.sampling.sizing import is_small, members_for
 from dossel.sampling.splits import Split, SplitTable, assign_splits
 from dossel.sampling.survey import Survey
 from dossel.training.loop import Recipe
 from dossel.training.segmentation import Segmentation
-from dossel.workflows.fitting import check_batch, recipe_of
-from dossel.workflows.modelling import Start, architecture_of
+from dossel.workflows.fitting import BRISK, GENTLE, MUON, check_batch, recipe_of
+from dossel.workflows.modelling import Start, architecture_of, is_pretrained
 from dossel.workflows.sites import check_imagery, check_splits
 
 
@@ -123,7 +123,10 @@ def design_study(
         )
     )
     card = replace(card, ground=[*card.ground, *map(list, ground)])
-    recipe = recipe_of(train, card.architecture, plan.steps, augment=train.augment)
+    stride = BRISK if is_small(sum(pixels[Split.TRAIN])) else MUON
+    if start or is_pretrained(model):
+        stride = GENTLE
+    recipe = recipe_of(train, card.architecture, plan.steps, stride)
     # Under `auto` a foreign site gets its own statistics too, and one date has no other clue.
     by_site = normalisation.scope != "global" or (dates == 1 and bool(normalisation.class_ranges))
     extent = sum(survey.cube.grid.height * survey.cube.grid.width for survey in surveys)
@@ -135,6 +138,13 @@ def design_study(
         card,
         plan,
         recipe,
-        Segmentation(len(classes), len(pipeline.inputs), train.loss, by_site),
+        Segmentation(
+            len(classes),
+            len(pipeline.inputs),
+            train.loss,
+            train.augment,
+            by_site,
+            card.architecture.members,
+        ),
         model.pixels,
     )

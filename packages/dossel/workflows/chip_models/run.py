@@ -43,13 +43,12 @@ from dossel.workflows.chip_models.study import (
     split_rows,
 )
 from dossel.workflows.compute import Workers, hire_workers
-from dossel.workflows.fitting import check_batch, recipe_of
+from dossel.workflows.fitting import GENTLE, USUAL, check_batch, recipe_of
 from dossel.workflows.results import Results
 from dossel.workflows.workspace import Workspace, open_workspace
 
 _FEWEST_STEPS, _FEWEST_HEAD_STEPS = 4, 32
 _STANDARDISED_ON = 2000
-_PRETRAINED_RATE = 0.001
 
 
 @dataclass(frozen=True)
@@ -243,9 +242,8 @@ def _train(
     if train.balance == "weights":
         inverse = 1 / np.maximum(training.marks.sum(axis=0), 1)
         task = replace(task, class_weights=tuple(inverse / inverse.sum()))
-    recipe = recipe_of(train, architecture, steps, augment=True)
-    if not (train.lr or card.frozen) and pipeline.model.pretrained:
-        recipe = replace(recipe, lr=_PRETRAINED_RATE)
+    gentle = pipeline.model.pretrained and not card.frozen
+    recipe = recipe_of(train, architecture, steps, GENTLE if gentle else USUAL)
     checkpoint = attempt.train(recipe, task, plan, progress)
     chips = "embeddings" if card.frozen else f"chips, augmented by `{train.augment}`"
     return _Learnt(
