@@ -51,7 +51,7 @@ def _plain_resnet(pictures, marks, training, testing, tagging):
     """Fine-tuned as a tutorial would: ImageNet scaling, flips, AdamW on one cycle."""
     torch.manual_seed(0)
     network = timm.create_model("resnet18", pretrained=True, num_classes=marks.shape[1])
-    epochs, targets = 6 if tagging else 10, torch.from_numpy(marks).float()
+    epochs, targets = 6 if tagging else 10, torch.tensor(marks).float()
     batches = [
         b for _ in range(epochs) for b in torch.randperm(len(training)).split(32) if len(b) > 1
     ]

@@ -32,5 +32,6 @@ train:
   lr: 0.0001
   schedule: plateau
   weight_decay: 0
+  tolerance: 0
   augment: false
   normalise: global

@@ -34,5 +34,6 @@ train:
   lr: 0.002
   schedule: constant
   weight_decay: 0
+  tolerance: 0
   augment: false
   normalise: global

@@ -85,5 +85,5 @@ def test_the_report_opens_in_a_browser_without_a_network(trained, width):
 def test_the_xingu_sites_train_as_they_are_with_default_settings(real_data, tmp_path):
     results = dossel.run(cases.xingu(), tmp_path)
     print(f"F1 of cleared: x06 {scenes.f1(results, 'val'):.3f}, x08 {scenes.f1(results):.3f}")
-    assert scenes.f1(results) > 0.78  # other processors round otherwise; see docs/accuracy.md
+    assert scenes.f1(results) > 0.79  # other processors round otherwise; see docs/accuracy.md
     assert results.metrics["test"]["overall"]["count"] == pytest.approx(1017 * 853, rel=0.01)

@@ -3,6 +3,7 @@
 import subprocess
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
 
@@ -10,6 +11,7 @@ import dossel
 from dossel import InputError
 from dossel.config.schema import Compute
 from dossel.distributed.cluster import embedded_ray
+from dossel.models.weights import read_weights
 from dossel.training.checkpoint import kept_epoch, load_checkpoint
 from dossel.training.device import choose_device
 from dossel.training.segmentation import Segmentation
@@ -17,7 +19,7 @@ from dossel.training.step import Stepper
 from dossel.training.task import Batch
 from dossel.training.team import Team
 from dossel.workflows.fitting import TrainingJob
-from tests import scenes
+from tests import chips, scenes
 from tests.system.processes import DOSSEL
 
 ON_CPU = {"compute.device": "cpu"}
@@ -167,3 +169,37 @@ def test_the_command_joins_a_cluster_by_address(cluster, trained, tmp_path):
     assert finished.returncode == 0, finished.stderr
     assert "Starting Ray" not in finished.stderr
     assert (tmp_path / "maps/d.tif").exists()
+
+
+@pytest.mark.parametrize("where", chips.MATCHING)
+def test_two_workers_train_each_chip_model_to_find_its_hidden_class(cluster, tmp_path, where):
+    settings = ON_CPU | {"model.name": chips.MATCHING[where], "compute.cache_gb": 0}
+    pipeline = chips.hidden_class(tmp_path, where)
+    results = dossel.run(pipeline, tmp_path / "out", workers=2, overrides=settings, progress=False)
+    assert chips.accuracy(results) > 0.95
+
+
+def test_two_workers_embed_and_probe_as_one_does(cluster, tmp_path):
+    pipeline = chips.write_pipeline(tmp_path, chips.coloured(tmp_path))
+    one, two = (
+        pd.read_csv(
+            dossel.run(
+                pipeline, tmp_path / str(n), workers=n, overrides=ON_CPU, progress=False
+            ).predictions
+        )
+        for n in (1, 2)
+    )
+    pd.testing.assert_frame_equal(one, two, atol=0.02)
+
+
+def test_two_workers_pretrain_an_encoder_without_labels(cluster, tmp_path):
+    sites = scenes.write_change_sites(tmp_path, {"a": "train", "b": "val"}, (256, 256))
+    sections = {
+        "task": "pretraining",
+        "model": chips.TINY,
+        "train": {"epochs": 4, "window": 32, "windows_per_epoch": 320},
+    }
+    sites = [site | {"labels": None} for site in sites]
+    pipeline = scenes.write_pipeline(tmp_path, sites, sections=sections, classes=None)
+    results = dossel.run(pipeline, tmp_path / "out", workers=2, overrides=ON_CPU, progress=False)
+    assert read_weights(results.model).bands == scenes.BANDS

@@ -64,7 +64,7 @@ class ChipData(Section):
     """The column of the class, or of tags between spaces. Optional for `predict`."""
     classes: Legend | None = None
     """Each class's labels, or just the names. By default, all labels in the table, sorted."""
-    ignore: Annotated[list[Text], OneOrMore] = []
+    ignore: Annotated[list[str], OneOrMore] = []
     """Labels to leave out: the row for a class, and just the tag for a tag."""
     where: dict[Text, Patterns] = {}
     """Keeps only the rows that have one of these values in each of these columns."""

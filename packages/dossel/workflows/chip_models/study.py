@@ -65,6 +65,12 @@ def split_rows(pipeline: ChipPipeline, chips: ChipSet, images: NDArray[np.int64]
         unlearnt = ~targets.marks[deal.splits == Split.TRAIN].any(axis=0)
         fault = "the label '{}' is in no training row. Correct it, or list it in data.ignore."
         rows.refuse(targets.marks[:, unlearnt].any(axis=1), rows.labels, fault)
+        if unlearnt.any():  # labels that count from another base would shift every class
+            absent = listing(list(np.array(targets.classes)[unlearnt]))
+            raise InputError(
+                f"data.classes: no training row has {absent}. "
+                f"Labels in the table are {listing(sorted(set(rows.labels)))}. Correct the classes."
+            )
     return deal
 
 
