@@ -119,7 +119,7 @@ def splits(folder):
     for name, table in tables.items():
         for model in "forest", "logistic":
             cells = []
-            for km in 0, 10, 50:
+            for km in 0, 10:
                 data = PLACES | {"holdout": {"distance_km": km}}
                 results = _run(
                     table, folder, "classification", data, model={"name": model, "inputs": "globe"}

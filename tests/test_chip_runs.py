@@ -139,6 +139,12 @@ def test_a_trained_network_gives_a_forest_its_embeddings(probed, tmp_path):
     )
 
 
+@pytest.mark.parametrize("model", [{}, {"name": "regionmodel", "dates": "lstm", "inputs": "globe"}])
+def test_chip_models_learn_in_bf16(probed, tmp_path, model):
+    settings = {"model": chips.TINY | model, "compute.precision": "bf16", "train.lr": 0.005}
+    assert chips.accuracy(dossel.run(probed[0], tmp_path, overrides=settings, progress=False)) > 0.9
+
+
 def test_a_run_with_dropout_and_noise_resumes_to_the_same_weights(probed, tmp_path, monkeypatch):
     settings = {"model.name": "fusionnet", "train": {"epochs": 3, "augment": "aggressive"}}
 
@@ -191,6 +197,8 @@ def test_chips_cut_from_a_cube_train_a_model_that_sweeps_a_site(tmp_path):
     assert ((shares > 50) == cleared).all()
     assert len(pd.read_csv(results.predictions)) == 79
 
+    with pytest.raises(InputError, match=r"2.5 km across, and the model learnt from 0.96"):
+        dossel.predict(model, sites, tmp_path / "swept", overrides={"chips.size_km": 2.5})
     reflectance = scenes.write_site(tmp_path, "b", (image / 1e4).astype("f4"))
     with pytest.raises(InputError, match="same units"):
         dossel.predict(

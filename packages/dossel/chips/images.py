@@ -81,7 +81,7 @@ class Reader:
             if not self.bands:
                 return frames
             own = {name.lower() for name in frames.bands}
-            if frames.named and own >= {name.lower() for name in self.bands}:
+            if frames.named and own & {name.lower() for name in self.bands}:
                 return frames.picked(self.bands)
             if len(self.bands) == len(frames.bands):
                 return replace(frames, bands=self.bands)

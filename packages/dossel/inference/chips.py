@@ -60,18 +60,11 @@ class Scorer:
         with Evidence.gathered() as found, torch.enable_grad(), torch.backends.cudnn.flags(False):
             logits = network(self.task.inputs(chip, None)[0])[0].float()
         heat: Tensor = logits.detach()[:, None, None].repeat(1, HEAT_SIDE, HEAT_SIDE)
-        levels = [level for level, _ in found]
         for layer, logit in zip(heat, logits, strict=True):
-            gradients = torch.autograd.grad(
-                logit, levels, retain_graph=True, materialize_grads=True
-            )
-            for (level, extent), gradient in zip(found, gradients, strict=True):
-                centred = level.detach() - level.detach().mean(dim=(2, 3), keepdim=True)
-                shares = (gradient * centred).sum(dim=(0, 1), keepdim=True).float()
-                side = round(HEAT_SIDE * extent)
-                spread = functional.interpolate(shares, side, mode="bilinear")[0, 0]
-                rim = (HEAT_SIDE - side) // 2
-                layer[rim : rim + side, rim : rim + side] += (
-                    spread - spread.mean()
-                ) * shares.numel()
+            gradients = torch.autograd.grad(logit, found, retain_graph=True, materialize_grads=True)
+            for level, gradient in zip(map(Tensor.detach, found), gradients, strict=True):
+                weights = gradient.sum(dim=(2, 3), keepdim=True)
+                local = (weights * level).sum(dim=(0, 1), keepdim=True).float()
+                spread = functional.interpolate(local, HEAT_SIDE, mode="bilinear")[0, 0]
+                layer += spread - spread.mean()
         return heat

@@ -51,6 +51,14 @@ class Attempt:
     ) -> Checkpoint:
         score = "val_" + re.sub(r"\W", "_", task.score_name.lower())
 
+        used = {
+            "optimiser": recipe.optimiser,
+            "lr": recipe.lr,
+            "window": plan.window,
+            "steps": plan.steps,
+        }
+        self.tracked.log_settings({"used": used}, {})
+
         def log(epoch: Epoch) -> None:
             curves = {"loss": epoch.loss, "val_loss": epoch.val_loss, score: epoch.val_score}
             self.tracked.log_epoch(

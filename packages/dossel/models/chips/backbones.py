@@ -59,27 +59,22 @@ def timm_network(name: str, channels: int, side: int, *, pretrained: bool = Fals
     return timm.create_model(name, pretrained, in_chans=channels, num_classes=0, **size)
 
 
-_gathered: ContextVar[list[tuple[Tensor, float]] | None] = ContextVar("evidence", default=None)
+_gathered: ContextVar[list[Tensor] | None] = ContextVar("evidence", default=None)
 
 
 class Evidence(nn.Module):
     """Marks a feature map that class activation maps are drawn from."""
 
-    def __init__(self, extent: float = 1) -> None:
-        super().__init__()
-        self.extent = extent
-        """The share of the chip's side that the map covers, around its centre."""
-
     def forward(self, level: Tensor) -> Tensor:
         if (found := _gathered.get()) is not None:
-            found.append((level := level.detach().requires_grad_(), self.extent))
+            found.append(level := level.detach().requires_grad_())
         return level
 
     @staticmethod
     @contextmanager
-    def gathered() -> Iterator[list[tuple[Tensor, float]]]:
-        """The maps that this thread's networks mark, each with its extent."""
-        found: list[tuple[Tensor, float]] = []
+    def gathered() -> Iterator[list[Tensor]]:
+        """The maps that this thread's networks mark."""
+        found: list[Tensor] = []
         token = _gathered.set(found)
         try:
             yield found

@@ -22,16 +22,16 @@ class _Views(nn.Module):
         super().__init__()
         self.backbone, self.groups, self.tagging = backbone, groups, tagging
         self.extents = (1.0,) if tagging else (1.0, 0.5)
-        self.marks = nn.ModuleList(map(Evidence, self.extents))
+        self.evidence = Evidence()
 
     def forward(self, images: Tensor) -> Tensor:
         pooled = []
-        for mark, extent in zip(self.marks, self.extents, strict=True):
+        for extent in self.extents:
             view = _middle(images, extent)
             view = functional.interpolate(view, self.backbone.side, mode="bilinear", antialias=True)
             for group in self.groups:
                 for level in self.backbone.levels(view[:, list(group)]):
-                    pooled += self._pooled(mark(level).float())
+                    pooled += self._pooled((self.evidence(level) if extent == 1 else level).float())
         return torch.cat(pooled, dim=1)
 
     def _pooled(self, level: Tensor) -> list[Tensor]:

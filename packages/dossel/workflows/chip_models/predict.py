@@ -24,6 +24,7 @@ from dossel.workflows.results import Results
 from dossel.workflows.workspace import open_workspace
 
 _OTHER_UNITS = 30
+_OTHER_EXTENT = 2.02
 
 
 def predict_chips(
@@ -45,6 +46,7 @@ def predict_chips(
             f"data.image gives up to {imagery.dates} dates, and the model learnt from "
             f"{plan.dates}. Keep the first ones with `dates: {plan.dates}` under `data`."
         )
+    check_extent(card, imagery.first.metres if imagery else None, "data.image")
     with hire_workers(pipeline.compute, address) as hired, open_workspace(out) as workspace:
         workspace.refuse_run()
         check_tables_are_safe(pipeline, workspace)
@@ -70,6 +72,14 @@ def predict_chips(
         )
         workspace.publish("maps")
     return Results(workspace.out, model, metrics, {}, {})
+
+
+def check_extent(card: ChipCard, metres: float | None, key: str) -> None:
+    if metres and card.metres and max(metres / card.metres, card.metres / metres) > _OTHER_EXTENT:
+        raise InputError(
+            f"{key}: the chips are {metres / 1000:.3g} km across, and the model learnt from "
+            f"{card.metres / 1000:.3g} km. Give chips of about that size."
+        )
 
 
 def check_units(card: ChipCard, pixels: NDArray[Any], key: str) -> None:

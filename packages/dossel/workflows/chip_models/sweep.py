@@ -26,7 +26,7 @@ from dossel.report.sweeps import write_sweep_report
 from dossel.tables import append_rows
 from dossel.training.device import repeatable
 from dossel.workflows.chip_models.findings import describe, with_predictions
-from dossel.workflows.chip_models.predict import check_units
+from dossel.workflows.chip_models.predict import check_extent, check_units
 from dossel.workflows.chip_models.scoring import scorer_of
 from dossel.workflows.compute import hire_workers
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
@@ -49,6 +49,7 @@ def sweep(
             f"The model reads {listing(plan.inputs)}, and a sweep has only imagery and places. "
             "Give a table of chips instead."
         )
+    check_extent(card, 1000 * size.size_km, "chips.size_km")
     check_inputs(pipeline, card.bands, "The model")
     regions = {site.name: _region(site.name, site.region, card) for site in pipeline.data.sites}
     sources = find_all_sources(pipeline, progress, only=card.bands)
