@@ -1,7 +1,6 @@
 """Areas with confidence intervals: drawing a sample from a map, and taking its answers back."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import shapely
 
 from dossel.cube.grid import Box
 from dossel.cube.ground import LON_LAT, outline, projected
+from dossel.cube.store.folders import Place
 from dossel.cube.vectors import VectorFile, append_polygons, cell
 from dossel.errors import InputError, listing, suggest
 from dossel.evaluation.areas import Strata, allocate, estimate
@@ -27,8 +27,6 @@ FORMAT_VERSION = 1
 DESIGN = "design.json"
 MAX_POINTS = 200_000
 UNKNOWN = "unknown"
-
-type Place = str | os.PathLike[str]
 
 
 def draw_sample(

@@ -12,15 +12,13 @@ import shapely
 from dossel.cube import vectors
 from dossel.cube.ground import LON_LAT, covering_box
 from dossel.cube.rasters import Raster, inspect_raster
-from dossel.cube.store.folders import DiskFolder, storage_faults
+from dossel.cube.store.folders import DiskFolder, Place, storage_faults
 from dossel.cube.vectors import VectorFile, append_polygons
 from dossel.errors import InputError
 from dossel.inference.clearings import ClearingFinder
 from dossel.inference.results import SavedMaps, open_maps
 from dossel.progress import Progress
 from dossel.report.examples import clearing_picture
-
-type Place = str | os.PathLike[str]
 
 _MOST_DRAWN = 5000
 _COLUMNS = "site", "class", "area_ha", "confidence", "first_date", "last_date", "region"

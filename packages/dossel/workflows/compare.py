@@ -1,7 +1,6 @@
 """Compares models on the same pixels."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from dossel.config.loading import PipelineSource
 from dossel.cube.ground import aligned_box
+from dossel.cube.store.folders import Place
 from dossel.cube.store.layout import SHARD
 from dossel.errors import InputError, listing
 from dossel.evaluation.comparison import mcnemar, resampled_scores, scores, with_interval
@@ -31,8 +31,6 @@ _FEWEST_BLOCKS = 50
 _TOO_FEW_BLOCKS = 20
 _MOST_CELLS_ACROSS_BLOCK = 16
 _MOST_ERROR_MAPS = 6
-
-type Place = str | os.PathLike[str]
 
 
 def compare(

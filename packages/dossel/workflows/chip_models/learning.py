@@ -1,0 +1,156 @@
+"""The ways a chip model learns: whole, as a head on embeddings, or by a grid search."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from dossel.config.chips import ChipPipeline
+from dossel.models.chips.baselines import FOLDS, Baseline
+from dossel.models.chips.card import ChipCard
+from dossel.models.chips.frozen import LinearHead
+from dossel.models.chips.inputs import ChipInputs
+from dossel.models.chips.registry import ChipArchitecture
+from dossel.models.folder import weights_as_bytes
+from dossel.progress import Progress
+from dossel.sampling.chip_plan import ChipPlan, Samples
+from dossel.sampling.chip_splits import Deal, deal_groups
+from dossel.sampling.splits import Split
+from dossel.training.checkpoint import Epoch
+from dossel.workflows.attempt import Attempt, training_fact
+from dossel.workflows.chip_models.modelling import Choice, first_network
+from dossel.workflows.chip_models.scoring import (
+    embedded,
+    task_of,
+)
+from dossel.workflows.compute import Workers
+from dossel.workflows.fitting import GENTLE, USUAL, recipe_of
+from dossel.workflows.workspace import Workspace
+
+_FEWEST_STEPS, _FEWEST_HEAD_STEPS = 4, 32
+_STANDARDISED_ON = 2000
+
+
+@dataclass(frozen=True)
+class Learnt:
+    weights: dict[str, Tensor]
+    facts: dict[str, str]
+    history: list[Epoch] = field(default_factory=list)
+
+
+def embed_chips(
+    pipeline: ChipPipeline,
+    choice: Choice,
+    card: ChipCard,
+    samples: Samples,
+    workspace: Workspace,
+    workers: Workers,
+    progress: Progress,
+) -> tuple[ChipCard, dict[str, Tensor], Samples]:
+    """Also returns the embedder's weights, under their names in the whole model."""
+    if choice.encoder is None:
+        return card, {}, samples
+    embedder, width = first_network(choice, card.architecture, card.bands, pipeline.train.seed)
+    card = replace(card, architecture=replace(card.architecture, embedding=width))
+    path = workspace.private / "embedder.safetensors"
+    path.write_bytes(weights_as_bytes(embedder.state_dict()))
+    load = partial(_load_embedder, card.architecture, path)
+    vectors = embedded(
+        samples, card, load, path, workspace.private / "embeddings", workers, progress
+    )
+    path.unlink()
+    return card, embedder.state_dict(prefix="embedder."), vectors
+
+
+def _load_embedder(architecture: ChipArchitecture, path: Path) -> nn.Module:
+    embedder = architecture.embedder()
+    assert embedder
+    embedder.load_state_dict(load_file(path))
+    return embedder.eval()
+
+
+def _inputs(samples: Samples, card: ChipCard) -> ChipInputs:
+    vectors, _, context = map(torch.from_numpy, samples.read())
+    return ChipInputs.of(vectors, context, card.architecture.dates)
+
+
+def make_head(
+    pipeline: ChipPipeline, choice: Choice, card: ChipCard, training: Samples
+) -> tuple[ChipCard, nn.Module]:
+    tagging = card.architecture.tagging
+    if choice.family.searched and pipeline.model.nearest and pipeline.data.latitude and not tagging:
+        card = replace(card, architecture=replace(card.architecture, remembered=len(training)))
+    head = replace(card.architecture, head_only=True).build()
+    if isinstance(head, LinearHead):
+        head.standardise(_inputs(training[:: math.ceil(len(training) / _STANDARDISED_ON)], card))
+        if tagging:
+            shares = (training.marks.sum(axis=0) + 0.5) / (len(training) + 1)
+            head.start_at(torch.from_numpy(shares).logit().float())
+    return card, head
+
+
+def search_baseline(
+    pipeline: ChipPipeline,
+    card: ChipCard,
+    baseline: Baseline,
+    training: Samples,
+    groups: NDArray[np.int64],
+    progress: Progress,
+) -> Learnt:
+    folds = deal_groups(groups, training.marks, [1 / FOLDS] * FOLDS, pipeline.data.holdout.seed)
+    chosen = baseline.search(
+        _inputs(training, card),
+        training.marks,
+        folds,
+        pipeline.model.grid,
+        pipeline.train.seed,
+        lambda fits: progress.track("Searching", fits, len(card.classes)),
+    )
+    told = (", ".join(f"{key} {value}" for key, value in one.items()) for one in chosen)
+    settings = "; ".join(f"{name}: {one}" for name, one in zip(card.classes, told, strict=True))
+    return Learnt(baseline.state_dict(), {f"Chosen by {FOLDS}-fold search": settings})
+
+
+def train_network(
+    pipeline: ChipPipeline,
+    card: ChipCard,
+    samples: Samples,
+    deal: Deal,
+    attempt: Attempt,
+    progress: Progress,
+) -> Learnt:
+    train, architecture = pipeline.train, replace(card.architecture, head_only=card.frozen)
+    training, validation = (samples[deal.splits == split] for split in (Split.TRAIN, Split.VAL))
+    steps = max(
+        math.ceil(len(training) / train.batch), _FEWEST_HEAD_STEPS if card.frozen else _FEWEST_STEPS
+    )
+    plan = ChipPlan(
+        training,
+        validation,
+        architecture.window,
+        train.batch,
+        steps,
+        train.seed,
+        train.balance == "oversample",
+    )
+    task = replace(task_of(card), preset=train.augment, by_accuracy=train.score == "accuracy")
+    if card.frozen:
+        task = replace(task, scaling=None)
+    if train.balance == "weights":
+        inverse = 1 / np.maximum(training.marks.sum(axis=0), 1)
+        task = replace(task, class_weights=tuple(inverse / inverse.sum()))
+    gentle = pipeline.model.pretrained and not card.frozen
+    recipe = recipe_of(train, architecture, steps, GENTLE if gentle else USUAL)
+    checkpoint = attempt.train(recipe, task, plan, progress)
+    chips = "embeddings" if card.frozen else f"chips, augmented by `{train.augment}`"
+    return Learnt(
+        checkpoint.best_weights,
+        training_fact(recipe, checkpoint.history, chips),
+        checkpoint.history,
+    )
