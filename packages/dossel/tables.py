@@ -2,6 +2,7 @@
 
 import csv
 import re
+import tempfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -128,3 +129,14 @@ def append_rows(path: Path, rows: pd.DataFrame) -> None:
     for column in safe.select_dtypes(["object", "string"]):
         safe[column] = safe[column].replace(_FORMULA, r"'\1", regex=True)
     safe.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.9g")
+
+
+def replace_rows(path: Path, rows: pd.DataFrame) -> None:
+    """As `append_rows`, to a file that is whole or as it was."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+            append_rows(unfinished := Path(folder, "rows.csv"), rows)
+            unfinished.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Give another place.") from None

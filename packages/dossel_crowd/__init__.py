@@ -1,0 +1,1 @@
+"""Dossel's labelling site, its vote database, and the rules that turn votes into labels."""

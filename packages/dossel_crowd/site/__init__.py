@@ -1,0 +1,1 @@
+"""The web site: pages for volunteers, and for experts behind a token."""
