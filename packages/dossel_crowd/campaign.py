@@ -18,7 +18,7 @@ from dossel_crowd import schema
 from dossel_crowd.database import Database, postgres_url
 from dossel_crowd.settings import Settings
 
-RECORD, TOKEN, SQLITE = "campaign.json", "expert-token", "votes.sqlite"
+RECORD, TOKEN, SQLITE, PICTURES = "campaign.json", "expert-token", "votes.sqlite", "pictures"
 _SHORTEST_TOKEN = 16
 _SETTINGS = sa.select(schema.campaign.c.settings)
 
@@ -52,7 +52,7 @@ class Campaign:
         return token
 
     def picture_path(self, name: str) -> Path:
-        return self.folder.joinpath("pictures", name[:2], name)
+        return self.folder.joinpath(PICTURES, name[:2], name)
 
     def keep_picture(self, jpeg: bytes) -> str:
         """Named by its content, so browsers may keep it and the name gives nothing away."""
@@ -83,7 +83,7 @@ def start_campaign(
 ) -> Iterator[Campaign]:
     """Open a campaign, making it first if there is none, and change the given `Settings`."""
     path = Path(folder).expanduser().absolute()
-    chosen = Settings(**{"name": path.resolve().name} | settings)
+    chosen = replace(Settings(path.resolve().name), **settings)
     if not (path / RECORD).exists():
         _create(path, database, chosen)
     elif database and database != _read_record(path)["database"]:
@@ -130,7 +130,8 @@ def _connected(folder: Path, url: str | None) -> Iterator[Database]:
 
 def _resident(database: Database) -> str | None:
     with database.reading() as connection:
-        return connection.scalar(sa.select(schema.campaign.c.id))
+        identity: str | None = connection.scalar(sa.select(schema.campaign.c.id))
+    return identity
 
 
 def _read_record(folder: Path) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from dossel.errors import InputError, suggest
 
 RULES = "bayes", "interval"
-CERTAINTY = 0.9
+CERTAINTY = 0.88
 UNKNOWN = -1
 
 _FEWEST_VOTES = {"bayes": 2, "interval": 6}
 _Z_95 = 1.96
 # Every record starts with these many right and wrong answers on each class.
 _RIGHT, _WRONG = 1.5, 0.5
-_ITEMS_IN_PRIOR = 5
+_ITEMS_IN_PRIOR = 2
 _MOST_ROUNDS, _TOLERANCE = 50, 1e-3
 _LEAST_SHARE = 1e-9
 
@@ -84,13 +84,17 @@ class Rule:
         shares = np.where(counted > 0, tally / np.maximum(counted, 1), 0.5)
         return Judgement(shares, counted, even, np.full((2, votes.voter_count, 2), 0.5))
 
-    def is_sure(self, share: Floats, counted: Integers) -> NDArray[np.bool_]:
-        """Of two classes, where `share` is that of either."""
-        lead = np.abs(share - 0.5)
+    def is_sure(self, share: Floats, counted: Integers, prior: float = 0.5) -> NDArray[np.bool_]:
+        """Of two classes, where `share` and `prior` are those of either one."""
         if self.name == "bayes":
-            clear = lead >= self.certainty - 0.5
+            # The votes must convince by themselves too, or a rare class would often be missed.
+            alone = share * (1 - prior) / (share * (1 - prior) + (1 - share) * prior)
+            least = np.maximum(np.minimum(share, alone), 1 - np.maximum(share, alone))
+            clear: NDArray[np.bool_] = least >= self.certainty - _LEAST_SHARE
         else:
-            clear = lead > _Z_95 * np.sqrt(share * (1 - share) / np.maximum(counted, 1))
+            clear = np.abs(share - 0.5) > _Z_95 * np.sqrt(
+                share * (1 - share) / np.maximum(counted, 1)
+            )
         return clear & (counted >= _FEWEST_VOTES[self.name])
 
     def after_vote(self, share: Floats, counted: Integers, yes: Integers, weight: Floats) -> Floats:
@@ -112,7 +116,7 @@ class Rule:
 
         counted, values = np.arange(len(items)) - first + 1, votes.values[order]
         sure = self.is_sure((before(values) + values) / counted, counted)
-        return order[before(sure) == 0]
+        return np.asarray(order[before(sure) == 0])
 
 
 def new_voter_weights() -> Floats:
@@ -131,7 +135,7 @@ def _weighed(votes: Votes) -> Judgement:
     truth = np.eye(classes)[:, votes.known[seeded]]
     start = np.where(np.eye(classes, dtype=bool), _RIGHT, _WRONG / (classes - 1))
     cells = votes.voters * classes + votes.values
-    shares = (tally + 1 / classes) / (counted + 1)
+    shares = tally / np.maximum(counted, 1)
     shares[:, seeded] = truth
     records, evidence = np.empty((classes, votes.voter_count, classes)), np.empty_like(shares)
     for _ in range(_MOST_ROUNDS):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from dossel_crowd.campaign import Campaign
-from dossel_crowd.schema import State, chips
+from dossel_crowd.schema import Row, State, chips
 
 type Queue = Literal["contested", "audit", "suspects", "open"]
 QUEUES: tuple[Queue, ...] = "contested", "audit", "suspects", "open"
@@ -76,7 +76,7 @@ def audit_agreement(campaign: Campaign) -> Agreement:
     return Agreement(sum(matches), len(matches))
 
 
-def find_chips(campaign: Campaign, numbers: list[int]) -> list[sa.Row[Any]]:
+def find_chips(campaign: Campaign, numbers: list[int]) -> list[Row]:
     with campaign.database.reading() as connection:
         return list(connection.execute(sa.select(chips).where(chips.c.number.in_(numbers))))
 
@@ -94,7 +94,7 @@ def decide(campaign: Campaign, number: int, label: int | None, caption: str) -> 
         return connection.execute(decision.where(chips.c.number == number)).rowcount > 0
 
 
-def examples(campaign: Campaign) -> list[sa.Row[Any]]:
+def examples(campaign: Campaign) -> list[Row]:
     shown = sa.select(*chips.c["label", "caption", "pictures"]).where(
         chips.c.state.in_([State.SEED, State.REVIEWED]), chips.c.caption.is_not(None)
     )

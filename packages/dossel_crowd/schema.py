@@ -1,8 +1,11 @@
 """The tables of the vote database. A change here needs a migration."""
 
 from enum import StrEnum
+from typing import Any
 
 import sqlalchemy as sa
+
+type Row = sa.Row[*tuple[Any, ...]]
 
 
 class State(StrEnum):

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from dossel_crowd import schema
 from dossel_crowd.campaign import Campaign
 from dossel_crowd.consensus import UNKNOWN, Floats, Integers, Votes
-from dossel_crowd.schema import BY_CROWD, State, chips, voters, votes
+from dossel_crowd.schema import BY_CROWD, Row, State, chips, voters, votes
 from dossel_crowd.settings import Settings
 
 _ROWS_AT_ONCE = 200
@@ -29,7 +29,7 @@ _SET_VOTER = sa.update(voters).where(voters.c.number == sa.bindparam("voter"))
 
 
 def count_votes(
-    connection: sa.Connection, settings: Settings, voter: sa.Row[Any], cast: Mapping[int, int]
+    connection: sa.Connection, settings: Settings, voter: Row, cast: Mapping[int, int]
 ) -> None:
     """Record one voter's votes by chip, and settle at once the open chips that they make sure."""
     connection.execute(
@@ -38,7 +38,7 @@ def count_votes(
     )
     rows, prior = (
         connection.execute(_VOTED_ON, {"numbers": list(cast)}).all(),
-        connection.scalar(_PRIOR),
+        connection.execute(_PRIOR).scalar_one(),
     )
     said, counted = np.array([(cast[row.number], row.votes) for row in rows]).T
     before = np.array(
@@ -49,7 +49,7 @@ def count_votes(
     changes = [
         {"chip": row.number, "votes": row.votes + 1, "yes": row.yes + cast[row.number]}
         | (new if row.state == State.OPEN else {key: getattr(row, key) for key in new})
-        for row, new in zip(rows, _standings(settings, shares, counted + 1), strict=True)
+        for row, new in zip(rows, _standings(settings, shares, counted + 1, prior), strict=True)
     ]
     connection.execute(_SET_CHIP, changes)
 
@@ -77,7 +77,7 @@ def settle(campaign: Campaign) -> int:
     judged = settings.consensus.judge(
         Votes(numbers.searchsorted(chip), people[:, 0].searchsorted(voter), yes, known, len(people))
     )
-    standings = _standings(settings, judged.shares[1], judged.counted)
+    standings = _standings(settings, judged.shares[1], judged.counted, judged.prior[1])
     changed_chips = [
         new | {"chip": row.number, "had_votes": row.votes, "had_state": row.state}
         for row, new in zip(rows, standings, strict=True)
@@ -101,13 +101,15 @@ def settle(campaign: Campaign) -> int:
     return writes
 
 
-def _differs(row: sa.Row[Any], new: Mapping[str, Any]) -> bool:
+def _differs(row: Row, new: Mapping[str, Any]) -> bool:
     moved = abs(row.share - new["share"]) > _NOTABLE_SHARE
     return bool(moved or (row.state, row.label) != (new["state"], new["label"]))
 
 
-def _standings(settings: Settings, shares: Floats, counted: Integers) -> list[dict[str, Any]]:
-    sure = settings.consensus.is_sure(shares, counted)
+def _standings(
+    settings: Settings, shares: Floats, counted: Integers, prior: float
+) -> list[dict[str, Any]]:
+    sure = settings.consensus.is_sure(shares, counted, prior)
     states = np.select(
         [sure, counted >= settings.most_votes], [State.SETTLED, State.CONTESTED], State.OPEN
     )

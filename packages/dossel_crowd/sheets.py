@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from dossel_crowd.campaign import Campaign
 from dossel_crowd.chips import SIDE
 from dossel_crowd.consensus import new_voter_weights
-from dossel_crowd.schema import State, chips, voters, votes
+from dossel_crowd.schema import Row, State, chips, voters, votes
 from dossel_crowd.settings import Settings
 from dossel_crowd.settling import count_votes
 
@@ -18,8 +18,6 @@ CELLS = SIDE * SIDE
 _SHEETS_TO_A_SEED = 5
 _SEEDS_ON_A_SHEET = 3
 _CONTENDERS = 8
-
-type Row = sa.Row[Any]
 
 
 class NotShownError(Exception):
@@ -65,7 +63,7 @@ def _drawn(among: sa.Subquery) -> sa.Select[Any]:
 
 _CHIPS = sa.select(
     *chips.c["number", "question", "pictures", "dates", "block", "row", "column", "priority"],
-    (_unseen(chips.c.number).correlate(chips) & chips.c.caption.is_(None)).label("askable"),
+    (_unseen(chips.c.number) & chips.c.caption.is_(None)).label("askable"),
 )
 _ALONE = chips.c.block.is_(None), chips.c.question == sa.bindparam("question")
 _SEEDS = sa.select(chips.c.number).where(chips.c.state == State.SEED, chips.c.caption.is_(None))

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
 from dossel import __version__
-from dossel.cli import commands
+from dossel.cli import commands, crowd
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -145,4 +145,5 @@ def make_parser() -> ArgumentParser:
         help="clearings to leave out",
     )
     clearings.set_defaults(command=commands.clearings)
+    crowd.add_commands(jobs)
     return parser

@@ -83,10 +83,14 @@ def area_sample(options: Namespace) -> str:
 
 def area_estimate(options: Namespace) -> str:
     result = dossel.estimate_area(options.answers, sample=options.sample)
-    line = "{ha:,.1f} ha; 95% interval {low_ha:,.1f} to {high_ha:,.1f}; mapped {mapped_ha:,.1f}"
-    rows = {name: line.format(**found) for name, found in result["overall"]["classes"].items()}
     answers = Path(options.answers)
     folder = Path(options.sample or (answers if answers.is_dir() else answers.parent))
+    return area_summary(result, folder)
+
+
+def area_summary(result: dict[str, Any], folder: Path) -> str:
+    line = "{ha:,.1f} ha; 95% interval {low_ha:,.1f} to {high_ha:,.1f}; mapped {mapped_ha:,.1f}"
+    rows = {name: line.format(**found) for name, found in result["overall"]["classes"].items()}
     return _table(rows | {"Report": str(folder / "estimate.html")})
 
 

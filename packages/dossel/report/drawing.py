@@ -79,6 +79,23 @@ def panel_figure(
     return encoded(figure, "jpeg")
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """From values over pixel and band to levels of brightness."""
+
+    low: NDArray[np.float32]
+    span: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, values: NDArray[np.float32]) -> "Stretch":
+        low, usual, high = np.percentile(values[:: 1 + len(values) // 50_000], [1, 85, 99], axis=0)
+        span = np.minimum(high - low, 2.5 * (usual - low))  # cloud would leave all else dark
+        return cls(low.astype("f4"), np.where(span > 0, span, 1).astype("f4"))
+
+    def __call__(self, values: NDArray[np.float32]) -> NDArray[np.uint8]:
+        return (255 * np.clip((values - self.low) / self.span, 0, 1) ** 0.8).astype(np.uint8)
+
+
 def stretched(imagery: NDArray[np.float32], valid: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """From band, date, row and column to a colour picture for each date.
 
@@ -88,10 +105,7 @@ def stretched(imagery: NDArray[np.float32], valid: NDArray[np.bool_]) -> NDArray
     shown = np.full((*imaged.shape, 3), BLANK, np.uint8)
     if imaged.any():
         values = imagery[:, imaged].T
-        low, usual, high = np.percentile(values[:: 1 + len(values) // 50_000], [1, 85, 99], axis=0)
-        span = np.minimum(high - low, 2.5 * (usual - low))  # cloud would leave all else dark
-        shares = (values - low.astype("f4")) / np.where(span > 0, span, 1).astype("f4")
-        shown[imaged] = 255 * np.clip(shares, 0, 1) ** 0.8
+        shown[imaged] = Stretch.of(values)(values)
     return shown
 
 

@@ -118,7 +118,7 @@ def estimate_area(answers: Place, *, sample: Place | None = None) -> dict[str, A
     path = Path(answers).expanduser()
     path = path / "sample.csv" if path.is_dir() else path
     folder = Path(sample).expanduser() if sample else path.parent
-    design = _read_design(folder)
+    design = read_design(folder)
     classes, strata = design["classes"], pd.DataFrame(design["strata"])
     counts = _count_answers(path, design)
     if len(thin := np.flatnonzero(counts.sum(axis=1) < 2)):
@@ -145,7 +145,7 @@ def estimate_area(answers: Place, *, sample: Place | None = None) -> dict[str, A
     return result
 
 
-def _read_design(folder: Path) -> dict[str, Any]:
+def read_design(folder: Path) -> dict[str, Any]:
     try:
         design = dict(json.loads((folder / DESIGN).read_bytes()))
         version = design["format_version"]

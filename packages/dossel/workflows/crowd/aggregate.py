@@ -1,0 +1,112 @@
+"""Turns a file of votes into labels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dossel.chips.rows import plain, spellings
+from dossel.cube.store.folders import Place
+from dossel.errors import InputError, listing
+from dossel.progress import Progress
+from dossel.tables import read_table, replace_rows
+from dossel_crowd.consensus import UNKNOWN, Integers, Rule, Votes
+
+COLUMNS = "item", "voter", "vote"
+MAX_CLASSES = 20
+MAX_MEGABYTES = 200
+_NO_VOTE = "", "na", "n/a", "nan", "null"
+
+
+def aggregate_votes(
+    votes: Place,
+    out: Place,
+    *,
+    rule: str = "bayes",
+    columns: Sequence[str] = COLUMNS,
+    ignore: Sequence[str] = (),
+    known: Place | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Write `item,label,confidence` to `out`, and return the same.
+
+    `columns` name the item, the voter and the vote. Votes listed in `ignore` do not count.
+    `known` is a table of `item,label` with true answers.
+    """
+    path, target, shown = Path(votes).expanduser(), Path(out).expanduser(), Progress(show=progress)
+    judge, seeds = Rule(rule), Path(known).expanduser() if known else None
+    if target.resolve() in [file.resolve() for file in (path, seeds) if file]:
+        raise InputError(f"--out is {target}, which is an input. Give another file.")
+    if seeds and rule == "interval":
+        raise InputError("--known weighs voters, and the interval rule does not. Leave one out.")
+    cast = _read_votes(path, columns, ignore, shown)
+    classes = spellings(cast["vote"])
+    if len(classes) > (most := 2 if rule == "interval" else MAX_CLASSES):
+        raise InputError(
+            f"{path}: {columns[2]} has {len(classes):,} values ({listing(list(classes))}), "
+            f"and the {rule} rule takes {most}. Leave some out with --ignore, or check --columns."
+        )
+    codes = pd.Index(sorted(classes))
+    (items, names), (voters, people) = pd.factorize(cast["item"]), pd.factorize(cast["voter"])
+    truth = _read_known(seeds, names, codes) if seeds else np.full(len(names), UNKNOWN)
+    values = codes.get_indexer(pd.Index(cast["code"]))
+    judged = judge.judge(Votes(items, voters, values, truth, len(people), max(len(codes), 2)))
+    shares = judged.shares[: len(codes)]
+    labels, confidence = codes.map(classes)[shares.argmax(axis=0)], shares.max(axis=0)
+    if rule == "interval" and not (sure := judge.is_sure(confidence, judged.counted)).all():
+        labels = labels.where(sure, "")
+        shown.note(
+            f"{(~sure).sum():,} items are not settled by the interval rule, and have no label"
+        )
+    rows = pd.DataFrame({"item": names, "label": labels, "confidence": confidence.round(4)})
+    replace_rows(target, rows)
+    shown.note(f"{len(cast):,} votes by {len(people):,} voters on {len(names):,} items")
+    return rows
+
+
+def _read_votes(
+    path: Path, columns: Sequence[str], ignore: Sequence[str], progress: Progress
+) -> pd.DataFrame:
+    if len({name.lower() for name in columns}) != len(COLUMNS):
+        raise InputError(f"--columns is {listing(columns)}. Name the item, the voter and the vote.")
+    if path.is_file() and (size := path.stat().st_size / 1e6) > MAX_MEGABYTES:
+        raise InputError(f"{path} has {size:,.0f} MB, and {MAX_MEGABYTES} are allowed. Divide it.")
+    try:
+        table = read_table(path, columns)
+    except InputError as error:
+        raise InputError(
+            f"{error} The header must name {listing(columns)}, or see --columns."
+        ) from None
+    cast = table.cells[list(columns)].set_axis(list(COLUMNS), axis=1)
+    cast["code"] = cast["vote"].map({vote: plain(vote) for vote in cast["vote"].unique()})
+    cast = cast[~cast["code"].isin([*_NO_VOTE, *map(plain, ignore)])]
+    for role, column in zip(COLUMNS[:2], columns, strict=False):
+        if (blank := cast[role] == "").any():
+            raise table.fault(blank.idxmax(), column, "Fill it in, or remove the row")
+    if cast.empty:
+        raise InputError(f"{path} holds no votes. Give a row for each vote.")
+    if (repeated := cast.duplicated(["item", "voter"], keep="last")).any():
+        progress.note(f"{repeated.sum():,} votes give way to a later one by the same voter")
+    return cast[~repeated]
+
+
+def _read_known(path: Path, items: pd.Index, classes: pd.Index) -> Integers:
+    table, truth = read_table(path, ["item", "label"]), np.full(len(items), UNKNOWN)
+    rows = table.cells[table.cells["item"].isin(items) & (table.cells["label"] != "")]
+    if rows.empty:
+        raise InputError(
+            f"{path} labels no item of the votes, such as '{items[0]}'. Check --known."
+        )
+    positions, values = (
+        items.get_indexer(pd.Index(rows["item"])),
+        classes.get_indexer(pd.Index(rows["label"].map(plain))),
+    )
+    if (values < 0).any():
+        raise table.fault(
+            rows.index[values < 0][0], "label", f"Give one of {listing(list(classes))}"
+        )
+    truth[positions] = values
+    if (other := truth[positions] != values).any():
+        raise table.fault(rows.index[other][0], "item", "It has two labels. Keep one")
+    return truth
