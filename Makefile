@@ -6,7 +6,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
 CODE := packages tests benchmarks
 
-.PHONY: setup demo test test-system lint bench bench-gpu accuracy accuracy-chips pins
+.PHONY: setup demo test test-system lint bench bench-gpu bench-crowd accuracy accuracy-chips pins
 
 setup: .venv/ready
 
@@ -30,6 +30,10 @@ bench: .venv-bench/ready
 
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+bench-crowd: setup
+	$(BIN)/python -m benchmarks.crowd_votes
+	$(BIN)/python -m benchmarks.crowd_load $(ARGS)
 
 accuracy: setup
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)

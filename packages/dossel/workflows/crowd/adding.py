@@ -144,8 +144,7 @@ class _Painter:
         frames = self.read(str(path := self.campaign.folder / image))
         if not frames.valid.any():
             raise InputError(f"{path} holds nothing but nodata. Remove the file.")
-        ready = frames.values.dtype == "uint8" and len(frames.bands) <= 3
-        ready &= not (self.read.bands and frames.named)
+        ready = frames.values.dtype == "uint8" and path.suffix.lower() not in (".tif", ".tiff")
         return frames.picked(pictures.shown_bands(frames.bands, self.read.bands)), ready
 
 

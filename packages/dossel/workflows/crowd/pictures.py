@@ -2,12 +2,14 @@
 
 import io
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from dossel.chips.images import Frames
+from dossel.cube.ground import pixel_steps
 from dossel.cube.store.layout import Band
 from dossel.report.drawing import Stretch
 from dossel.report.preview import bands_to_show
@@ -35,9 +37,18 @@ def evenly[T](items: Sequence[T]) -> Sequence[T]:
 
 def shared_stretch(samples: Iterable[Frames]) -> Stretch | None:
     """One for all dates and neighbours: its own would make clearings of a forest chip's noise."""
-    parts = [_values(frames) for frames in samples]
+    sampled = list(samples)
+    parts = list(map(_values, sampled))
     thinned = [part[:: 1 + len(part) // _PIXELS_OF_A_CHIP] for part in parts if len(part)]
-    return Stretch.of(np.concatenate(thinned)) if thinned else None
+    if not thinned:
+        return None
+    stretch = Stretch.of(np.concatenate(thinned))
+    # Natural colour keeps its hues only with one gain for all bands.
+    return (
+        replace(stretch, span=stretch.span.max(keepdims=True))
+        if sampled[0].bands == _RGB
+        else stretch
+    )
 
 
 def _values(frames: Frames) -> NDArray[np.float32]:
@@ -50,9 +61,10 @@ def coloured(frames: Frames, stretch: Stretch | None) -> Image.Image:
     pixels, values = np.full((*frames.valid.shape, 3), _MASKED, np.uint8), _values(frames)
     pixels[frames.valid] = stretch(values) if stretch else values
     image = Image.fromarray(pixels[0])
+    extent = np.array(image.size) * (pixel_steps(frames.grid)[::-1] if frames.grid else 1)
     # JPEG's blocks would be as large as a small chip's clearings.
-    factor = np.clip(max(image.size), _LEAST_SIDE, _MOST_SIDE) / max(image.size)
-    width, height = (max(round(side * factor), 1) for side in image.size)
+    factor = np.clip(max(image.size), _LEAST_SIDE, _MOST_SIDE) / extent.max()
+    width, height = (max(round(side * factor), 1) for side in extent)
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 

@@ -36,7 +36,7 @@ function toggle(position) {
 
 function showMarks() {
   sheet.cells.forEach((cell, position) => cell && (markButton(position).ariaPressed = marked.has(cell.chip)));
-  send.textContent = marked.size ? `Send ${marked.size} marked` : "Send: none here";
+  send.textContent = marked.size ? `Send ${marked.size}` : "Send none";
   find("#zoom-mark").ariaPressed = marked.has(sheet.cells[current]?.chip);
 }
 
@@ -53,7 +53,7 @@ function enlargeCell(position) {
 function showProgress({ decided, chips }) {
   find("#own").textContent = sheet.votes
     ? `You have checked ${counted(sheet.votes, "square")}, and marked ${sheet.marked.toLocaleString("en")}.`
-    : "Welcome. Every sheet that you check helps.";
+    : "Welcome. Every square helps.";
   find("#bar").value = decided / Math.max(chips, 1);
   find("#overall").textContent = `Together: ${decided.toLocaleString("en")} of ${counted(chips, "square")} settled`;
 }
@@ -70,7 +70,7 @@ async function show(reply) {
   find("#question").textContent = sheet.question ?? "Thank you. Nothing is left for you to check.";
   find("#hint").textContent = !sheet.question
     ? "New squares may come later."
-    : `Mark each square where the answer is yes.${sheet.neighbours ? "" : " These lie apart."}`;
+    : `Mark each square where the answer is yes.${sheet.neighbours ? "" : " They are in no order."}`;
   offerDates(find("#actions"), sheet.cells.filter(Boolean));
   showDate("after");
   showMarks();
