@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from subprocess import DEVNULL, PIPE
 
 import aiohttp
 import numpy as np
@@ -117,13 +118,15 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         print(f"{CHIPS:,} chips, with pictures of {prepare(folder, options.database):,} bytes")
         command = [sys.executable, "-m", "dossel", "crowd", "serve", folder, "--port", "0"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        with subprocess.Popen(command, stdout=DEVNULL, stderr=PIPE, text=True) as server:
             try:
                 site = next(line for line in server.stderr if "Volunteers" in line).split()[1]
                 process = psutil.Process(server.pid)
                 process.cpu_percent()
+                psutil.cpu_percent()
                 seconds = uvloop.run(crowd(site, options))
-                print(f"The server took {process.cpu_percent():.0f}% of a core")
+                own, whole = process.cpu_percent(), psutil.cpu_percent()
+                print(f"The server took {own:.0f}% of a core; the machine was {whole:.0f}% busy")
             finally:
                 server.terminate()
     for kind, times in seconds.items():

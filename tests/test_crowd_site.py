@@ -43,8 +43,8 @@ def even(number):
 
 def first_chips(campaign, count):
     """The first chip that each of some newcomers is shown."""
-    ids = ids_by_number(campaign)
-    return [ids[sheets.enrol(campaign, str(key)).cells[0].chip] for key in range(count)]
+    ids, dealer = ids_by_number(campaign), sheets.Dealer(campaign)
+    return [ids[dealer.enrol(str(key)).cells[0].chip] for key in range(count)]
 
 
 def test_a_sheet_shows_neighbours_in_their_places_and_each_chip_once(tmp_path):

@@ -16,6 +16,7 @@ from dossel.errors import InputError
 from dossel_crowd import schema
 
 _WAIT_SECONDS = 30
+_POOL = {"pool_size": 8, "max_overflow": 0}  # an overflow connects anew for each request
 _TAKE_LOCK = sa.update(schema.campaign).values(revision=schema.campaign.c.revision + 1)
 
 
@@ -42,21 +43,22 @@ class Database:
         if isinstance(place, Path):
             self.name = str(place)
             url = sa.URL.create("sqlite", database=self.name)
-            self.engine = sa.create_engine(url, connect_args={"timeout": _WAIT_SECONDS})
+            self.engine = sa.create_engine(url, connect_args={"timeout": _WAIT_SECONDS}, **_POOL)
             sa.event.listen(self.engine, "connect", _make_durable)
         else:
             self.name = f"{place.database} on {place.host or 'this machine'}"
-            self.engine = sa.create_engine(place, connect_args={"connect_timeout": 10})
+            self.engine = sa.create_engine(place, connect_args={"connect_timeout": 10}, **_POOL)
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         try:
-            with self.engine.connect() as connection:
+            # It ends in a commit, as a rollback makes psycopg forget its prepared statements.
+            with self.engine.begin() as connection:
                 yield connection
         except sa.exc.IntegrityError:
             raise
-        except sa.exc.DatabaseError as error:
-            cause = str(error.orig).strip().partition("\n")[0]
+        except (sa.exc.DatabaseError, sa.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             raise DatabaseError(
                 f"Cannot use the vote database {self.name} ({cause:.200}). Check that it is "
                 "there, that you may write to it, and that its disk has room."
@@ -69,7 +71,7 @@ class Database:
         Its first statement shuts out other processes' writers on either database. Threads queue
         at the lock instead, as SQLite would have them poll.
         """
-        with self._writer, self.reading() as connection, connection.begin():
+        with self._writer, self.reading() as connection:
             connection.execute(_TAKE_LOCK)
             yield connection
 
@@ -79,7 +81,7 @@ class Database:
         folder = str(Path(__file__).with_name("migrations"))
         config.set_main_option("script_location", folder.replace("%", "%%"))
         formats = [script.revision for script in ScriptDirectory(folder).walk_revisions()]
-        with self.reading() as connection, connection.begin():
+        with self.reading() as connection:
             found = MigrationContext.configure(connection).get_current_revision()
             if found and found not in formats:
                 raise InputError(

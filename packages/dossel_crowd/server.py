@@ -3,6 +3,7 @@
 import gc
 import logging
 import socket
+import sys
 import time
 from contextlib import suppress
 from threading import Event, Thread
@@ -18,6 +19,7 @@ from dossel_crowd.database import DatabaseError
 from dossel_crowd.settling import settle
 from dossel_crowd.site.app import make_app
 
+_SWITCH_SECONDS = 0.0002
 _LEAST_PAUSE_SECONDS = 2
 _PAUSE_FOR_WORK = 30  # settling slows requests, so it gets a thirtieth of the time
 
@@ -51,6 +53,8 @@ def serve(campaign: Campaign, listener: socket.socket, progress: Progress) -> No
     stopped = Event()
     settler = Thread(target=_keep_settling, args=(campaign, stopped), daemon=True)
     gc.freeze()  # or each full collection would stall requests to walk the libraries' objects
+    # A request gives up the GIL at each query, and would wait 5 ms to get it back from the settler.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     settler.start()
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

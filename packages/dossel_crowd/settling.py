@@ -17,10 +17,10 @@ _ROWS_AT_ONCE = 200
 _NOTABLE_SHARE, _NOTABLE_WEIGHT = 0.005, 0.01
 
 _STANDING = sa.select(chips.c.number, chips.c.state, chips.c.label, chips.c.votes, chips.c.share)
-_VOTED_ON = _STANDING.add_columns(chips.c.yes).where(
+_PRIOR = sa.select(schema.campaign.c.prior).scalar_subquery().label("prior")
+_VOTED_ON = _STANDING.add_columns(chips.c.yes, _PRIOR).where(
     chips.c.number.in_(sa.bindparam("numbers", expanding=True))
 )
-_PRIOR = sa.select(schema.campaign.c.prior)
 _SET_CHIP = sa.update(chips).where(chips.c.number == sa.bindparam("chip"))
 _SET_CHIP_IF_UNCHANGED = _SET_CHIP.where(
     chips.c.votes == sa.bindparam("had_votes"), chips.c.state == sa.bindparam("had_state")
@@ -36,10 +36,8 @@ def count_votes(
         sa.insert(votes),
         [{"voter": voter.number, "chip": c, "yes": yes} for c, yes in cast.items()],
     )
-    rows, prior = (
-        connection.execute(_VOTED_ON, {"numbers": list(cast)}).all(),
-        connection.execute(_PRIOR).scalar_one(),
-    )
+    rows = connection.execute(_VOTED_ON, {"numbers": list(cast)}).all()
+    prior = rows[0].prior
     said, counted = np.array([(cast[row.number], row.votes) for row in rows]).T
     before = np.array(
         [row.share if row.votes and row.state == State.OPEN else prior for row in rows]

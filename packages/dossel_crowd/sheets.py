@@ -1,23 +1,22 @@
 """Deals each volunteer a sheet of up to nine chips, and takes their answer to it."""
 
-import random
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
 from dossel_crowd.campaign import Campaign
-from dossel_crowd.chips import SIDE
 from dossel_crowd.consensus import new_voter_weights
-from dossel_crowd.schema import Row, State, chips, voters, votes
-from dossel_crowd.settings import Settings
+from dossel_crowd.draws import Draw, Pool
+from dossel_crowd.schema import Row, voters
 from dossel_crowd.settling import count_votes
 
-CELLS = SIDE * SIDE
-_SHEETS_TO_A_SEED = 5
-_SEEDS_ON_A_SHEET = 3
-_CONTENDERS = 8
+_VOTER = sa.select(voters).where(voters.c.key == sa.bindparam("key"))
+_SET_VOTER = (
+    sa.update(voters)
+    .where(voters.c.number == sa.bindparam("voter"), voters.c.sheet == sa.bindparam("had_sheet"))
+    .returning(voters)
+)
 
 
 class NotShownError(Exception):
@@ -45,118 +44,67 @@ class Sheet:
     marked: int
 
 
-def _unseen(chip: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
-    return ~sa.exists().where(votes.c.voter == sa.bindparam("voter"), votes.c.chip == chip)
+class Dealer:
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign, self._pool = campaign, Pool()
+
+    def enrol(self, key: str) -> Sheet:
+        """Take on a new voter, and deal their first sheet."""
+        no, yes = new_voter_weights().tolist()
+        blank = {"key": key, "sheet": 0, "shown": [], "asked": [], "votes": 0, "yes": 0}
+        adding = sa.insert(voters).returning(voters)
+        with self._campaign.database.writing() as connection:
+            voter = connection.execute(adding, blank | {"no_weight": no, "yes_weight": yes}).one()
+            return self._current(connection, voter)
+
+    def current(self, key: str) -> Sheet | None:
+        """The same one until it is answered. None for a key that was never enrolled."""
+        with self._campaign.database.writing() as connection:
+            voter = connection.execute(_VOTER, {"key": key}).first()
+            return self._current(connection, voter) if voter else None
+
+    def answer(self, key: str, number: int, marked: Collection[int]) -> tuple[bool, Sheet]:
+        """Whether the answer is new, and the next sheet. An unmarked chip gets a no."""
+        # The draw comes before the lock, which other volunteers wait for.
+        with self._campaign.database.reading() as connection:
+            voter = connection.execute(_VOTER, {"key": key}).first()
+            if not voter or number > voter.sheet:
+                raise NotShownError
+            if is_new := number == voter.sheet:
+                if not (voter.asked and set(marked) <= set(voter.asked)):
+                    raise NotShownError
+                settings = self._campaign.settings(connection)
+                shown = Draw(connection, voter, self._pool, settings.pool).sheet(number + 1)
+        with self._campaign.database.writing() as connection:
+            if is_new:
+                cast = {chip: int(chip in marked) for chip in voter.asked}
+                totals = {"votes": voter.votes + len(cast), "yes": voter.yes + sum(cast.values())}
+                if following := _hand_over(connection, voter, shown, sheet=number + 1, **totals):
+                    count_votes(connection, settings, voter, cast)
+                    return True, following
+            return False, self._current(connection, connection.execute(_VOTER, {"key": key}).one())
+
+    def _current(self, connection: sa.Connection, voter: Row) -> Sheet:
+        draw = Draw(connection, voter, self._pool, self._campaign.settings(connection).pool)
+        if voter.asked:
+            return _sheet(voter, draw.numbered(voter.shown))
+        dealt = _hand_over(connection, voter, draw.sheet(voter.sheet))
+        assert dealt
+        return dealt
 
 
-def _front(*conditions: sa.ColumnElement[bool]) -> sa.Subquery:
-    """The pool, or with conditions, what would be the pool if only such chips were open."""
-    front = sa.select(chips.c.number).where(chips.c.state == State.OPEN, *conditions)
-    order = chips.c.priority.desc(), chips.c.turn.desc()
-    return front.order_by(*order).limit(sa.bindparam("pool")).subquery()
-
-
-def _drawn(among: sa.Subquery) -> sa.Select[Any]:
-    lucky = sa.select(among.c.number).where(_unseen(among.c.number)).order_by(sa.func.random())
-    return _CHIPS.where(chips.c.number.in_(lucky.limit(sa.bindparam("count"))))
-
-
-_CHIPS = sa.select(
-    *chips.c["number", "question", "pictures", "dates", "block", "row", "column", "priority"],
-    (_unseen(chips.c.number) & chips.c.caption.is_(None)).label("askable"),
-)
-_ALONE = chips.c.block.is_(None), chips.c.question == sa.bindparam("question")
-_SEEDS = sa.select(chips.c.number).where(chips.c.state == State.SEED, chips.c.caption.is_(None))
-_FROM_POOL, _BEYOND_POOL = _drawn(_front()), _drawn(_front(_unseen(chips.c.number)))
-_OPEN_ALONE = _drawn(_front(_unseen(chips.c.number), *_ALONE))
-_ANY_SEED, _SEEDS_ALONE = _drawn(_SEEDS.subquery()), _drawn(_SEEDS.where(*_ALONE).subquery())
-_BLOCK = _CHIPS.where(chips.c.block == sa.bindparam("block"))
-_SHOWN = _CHIPS.where(chips.c.number.in_(sa.bindparam("numbers", expanding=True)))
-_VOTER = sa.select(voters).where(voters.c.key == sa.bindparam("key"))
-_SET_VOTER = sa.update(voters).where(voters.c.number == sa.bindparam("voter")).returning(voters)
-
-
-def enrol(campaign: Campaign, key: str) -> Sheet:
-    """Take on a new voter, and deal their first sheet."""
-    no, yes = new_voter_weights().tolist()
-    blank = {"key": key, "sheet": 0, "shown": [], "asked": [], "votes": 0, "yes": 0}
-    adding = sa.insert(voters).returning(voters)
-    with campaign.database.writing() as connection:
-        voter = connection.execute(adding, blank | {"no_weight": no, "yes_weight": yes}).one()
-        return _current(connection, campaign.settings(connection), voter)
-
-
-def current_sheet(campaign: Campaign, key: str) -> Sheet | None:
-    """The same one until it is answered. None for a key that was never enrolled."""
-    with campaign.database.writing() as connection:
-        voter = connection.execute(_VOTER, {"key": key}).first()
-        return _current(connection, campaign.settings(connection), voter) if voter else None
-
-
-def answer_sheet(
-    campaign: Campaign, key: str, number: int, marked: Collection[int]
-) -> tuple[bool, Sheet]:
-    """Whether the answer is new, and the next sheet. A chip that is left unmarked gets a no."""
-    with campaign.database.writing() as connection:
-        settings, voter = (
-            campaign.settings(connection),
-            connection.execute(_VOTER, {"key": key}).first(),
-        )
-        if voter and number < voter.sheet:
-            return False, _current(connection, settings, voter)
-        if not (
-            voter and voter.asked and number == voter.sheet and set(marked) <= set(voter.asked)
-        ):
-            raise NotShownError
-        cast = {chip: int(chip in marked) for chip in voter.asked}
-        count_votes(connection, settings, voter, cast)
-        totals = {"votes": voter.votes + len(cast), "yes": voter.yes + sum(cast.values())}
-        return True, _deal(connection, settings, voter.number, number + 1, totals)
-
-
-def _current(connection: sa.Connection, settings: Settings, voter: Row) -> Sheet:
-    if not voter.asked:
-        return _deal(connection, settings, voter.number, voter.sheet, {})
-    numbers = {"voter": voter.number, "numbers": list(filter(None, voter.shown))}
-    found = {row.number: row for row in connection.execute(_SHOWN, numbers)}
-    return _sheet(voter, [found.get(number) for number in voter.shown])
-
-
-def _deal(
-    connection: sa.Connection, settings: Settings, voter: int, number: int, totals: dict[str, int]
-) -> Sheet:
-    shown = _choose(connection, settings, voter, seeded=number % _SHEETS_TO_A_SEED == 0)
+def _hand_over(
+    connection: sa.Connection, voter: Row, shown: list[Row | None], **changes: int
+) -> Sheet | None:
+    """None if another request has answered the voter's sheet meanwhile."""
     dealt = {
-        "voter": voter,
-        "sheet": number,
+        "voter": voter.number,
+        "had_sheet": voter.sheet,
         "shown": [row and row.number for row in shown],
         "asked": [row.number for row in shown if row and row.askable],
     }
-    return _sheet(connection.execute(_SET_VOTER, dealt | totals).one(), shown)
-
-
-def _choose(
-    connection: sa.Connection, settings: Settings, voter: int, *, seeded: bool
-) -> list[Row | None]:
-    def draw(query: sa.Select[Any], count: int, question: str = "") -> list[Row]:
-        """The highest priority of a few random chips is a plain random draw where all are equal."""
-        values = {"voter": voter, "pool": settings.pool, "question": question}
-        rows = list(connection.execute(query, values | {"count": count * _CONTENDERS}))
-        random.shuffle(rows)
-        return sorted(rows, key=lambda row: -row.priority)[:count]
-
-    if not (drawn := draw(_FROM_POOL, 1) or draw(_BEYOND_POOL, 1)):
-        return []
-    first = ((seeded and draw(_ANY_SEED, 1)) or drawn)[0]
-    if first.block:
-        block = connection.execute(_BLOCK, {"voter": voter, "block": first.block})
-        places = {row.row % SIDE * SIDE + row.column % SIDE: row for row in block}
-        places[first.row % SIDE * SIDE + first.column % SIDE] = first
-        return [places.get(place) for place in range(CELLS)]
-    seeds = draw(_SEEDS_ALONE, _SEEDS_ON_A_SHEET - 1, first.question) if seeded else []
-    rows = [first, *seeds, *draw(_OPEN_ALONE, CELLS, first.question)]
-    distinct = list({row.number: row for row in rows}.values())[:CELLS]
-    return [*random.sample(distinct, len(distinct))]
+    changed = connection.execute(_SET_VOTER, dealt | changes).first()
+    return _sheet(changed, shown) if changed else None
 
 
 def _sheet(voter: Row, shown: list[Row | None]) -> Sheet:

@@ -4,15 +4,17 @@ import secrets
 import time
 from dataclasses import dataclass
 from functools import lru_cache
+from threading import Lock
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
 from dossel_crowd.campaign import Campaign
 from dossel_crowd.chips import count_states
+from dossel_crowd.draws import CELLS
 from dossel_crowd.review import examples
 from dossel_crowd.schema import UNDECIDED
-from dossel_crowd.sheets import CELLS, NotShownError, Sheet, answer_sheet, current_sheet, enrol
+from dossel_crowd.sheets import Dealer, NotShownError, Sheet
 from dossel_crowd.site.limits import RateLimit, address_of
 from dossel_crowd.site.web import Number, digest, page, set_cookie
 
@@ -40,9 +42,9 @@ class Reply:
 
 
 def volunteer_routes(campaign: Campaign) -> APIRouter:
-    routes, cookie = APIRouter(), f"dossel-voter-{campaign.id}"
+    routes, dealer, cookie = APIRouter(), Dealer(campaign), f"dossel-voter-{campaign.id}"
     of_browser, newcomers = RateLimit(SHEETS_A_MINUTE), RateLimit(NEW_BROWSERS_A_MINUTE)
-    of_address = RateLimit(SHEETS_A_MINUTE_OF_AN_ADDRESS)
+    of_address, counting = RateLimit(SHEETS_A_MINUTE_OF_AN_ADDRESS), Lock()
 
     @lru_cache(maxsize=1)
     def progress(_moment: float) -> tuple[int, int]:
@@ -51,8 +53,9 @@ def volunteer_routes(campaign: Campaign) -> APIRouter:
 
     def reply(sheet: Sheet, counted: bool) -> Reply:
         # Counting takes milliseconds, so volunteers at work share one count a second.
-        now = time.monotonic()
-        return Reply(sheet, counted, *progress(now // 1 if sheet.question else now))
+        with counting:
+            now = time.monotonic()
+            return Reply(sheet, counted, *progress(now // 1 if sheet.question else now))
 
     def key_of(request: Request) -> str | None:
         if not (secret := request.cookies.get(cookie)):
@@ -69,10 +72,10 @@ def volunteer_routes(campaign: Campaign) -> APIRouter:
     @routes.post("/api/sheet")
     def sheet(_: Visit, request: Request, response: Response) -> Reply:
         key = key_of(request)
-        if not (found := key and current_sheet(campaign, key)):
+        if not (found := key and dealer.current(key)):
             newcomers.check(address_of(request))
             secret = secrets.token_urlsafe(24)
-            found = enrol(campaign, digest(secret))
+            found = dealer.enrol(digest(secret))
             set_cookie(request, response, cookie, secret, _COOKIE_DAYS)
         return reply(found, counted=False)
 
@@ -81,7 +84,7 @@ def volunteer_routes(campaign: Campaign) -> APIRouter:
         if not (key := key_of(request)):
             raise HTTPException(403, "This site needs its cookie. Allow it, and reload the page.")
         try:
-            counted, following = answer_sheet(campaign, key, given.sheet, given.marked)
+            counted, following = dealer.answer(key, given.sheet, given.marked)
         except NotShownError:
             raise HTTPException(
                 403, "These squares were not shown to you. Reload the page."
