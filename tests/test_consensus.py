@@ -118,6 +118,7 @@ CLEAN = "item,voter,vote\n" + "".join(
     [
         "\ufeffVotes of May\r\n\r\n" + CLEAN.replace(",", ";").replace("\n", "\r\n;;\r\n"),
         CLEAN.replace("item,voter,vote", "Item, Voter, VOTE").replace("c,2,no", " c ,2,NO"),
+        CLEAN.replace("007,1", "\uff10\uff10\uff17,1"),
         CLEAN + "c,2,no\nc,7,\nc,8,NA\n",
         CLEAN.replace("\nc,0,no", "\nc,0,yes\nc,0,no"),
     ],

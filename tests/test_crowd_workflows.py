@@ -118,6 +118,7 @@ def test_any_folder_of_images_gives_chips_pairs_and_neighbours(tmp_path):
         ({"a_before.png": None}, [], "two whose paths differ"),
         ({"a.png": None, "a.jpg": None}, [], "Rename one"),
         ({"a.png": None}, ["--dates", "2020"], "--dates"),
+        ({"a.png": None}, ["--bands", "nir", "swir1"], "name them in --bands"),
         ({"a.png": None}, ["--pool", "0"], "--pool is 0"),
         ({"a.png": None}, ["--certainty", "95"], "--certainty is 95"),
         ({"a.png": None}, ["--database", "mysql://me:hunter2@localhost/x"], "no PostgreSQL URL"),

@@ -141,11 +141,16 @@ class _Painter:
 
     def _frames(self, image: str) -> tuple[Frames, bool]:
         """The bands to show, and whether they are a finished picture."""
-        frames = self.read(str(path := self.campaign.folder / image))
+        try:
+            frames = self.read(str(path := self.campaign.folder / image))
+            frames = frames.picked(pictures.shown_bands(frames.bands, self.read.bands))
+        except InputError as error:  # the reader words its faults for a pipeline's table
+            told = str(error).replace("data.bands", "--bands").replace("the row", "it")
+            raise InputError(told) from None
         if not frames.valid.any():
             raise InputError(f"{path} holds nothing but nodata. Remove the file.")
         ready = frames.values.dtype == "uint8" and path.suffix.lower() not in (".tif", ".tiff")
-        return frames.picked(pictures.shown_bands(frames.bands, self.read.bands)), ready
+        return frames, ready
 
 
 def _located(chip: Chip, grid: Grid) -> Chip:

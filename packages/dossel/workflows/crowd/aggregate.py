@@ -1,5 +1,6 @@
 """Turns a file of votes into labels."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def aggregate_votes(
     if seeds and rule == "interval":
         raise InputError("--known weighs voters, and the interval rule does not. Leave one out.")
     cast = _read_votes(path, columns, ignore, shown)
-    classes = spellings(cast["vote"])
+    classes = spellings(map(_usual, cast["vote"]))
     if len(classes) > (most := 2 if rule == "interval" else MAX_CLASSES):
         raise InputError(
             f"{path}: {columns[2]} has {len(classes):,} values ({listing(list(classes))}), "
@@ -61,7 +62,11 @@ def aggregate_votes(
         )
     rows = pd.DataFrame({"item": names, "label": labels, "confidence": confidence.round(4)})
     replace_rows(target, rows)
-    shown.note(f"{len(cast):,} votes by {len(people):,} voters on {len(names):,} items")
+    counts = [
+        f"{count:,} for '{classes[code]}'"
+        for code, count in zip(codes, np.bincount(values), strict=True)
+    ]
+    shown.note(f"Items: {len(names):,}. Voters: {len(people):,}. Votes: {', '.join(counts)}")
     return rows
 
 
@@ -79,7 +84,8 @@ def _read_votes(
             f"{error} The header must name {listing(columns)}, or see --columns."
         ) from None
     cast = table.cells[list(columns)].set_axis(list(COLUMNS), axis=1)
-    cast["code"] = cast["vote"].map({vote: plain(vote) for vote in cast["vote"].unique()})
+    cast = cast.apply(_one_spelling)
+    cast["code"] = cast["vote"].map({vote: plain(_usual(vote)) for vote in cast["vote"].unique()})
     cast = cast[~cast["code"].isin([*_NO_VOTE, *map(plain, ignore)])]
     for role, column in zip(COLUMNS[:2], columns, strict=False):
         if (blank := cast[role] == "").any():
@@ -89,6 +95,16 @@ def _read_votes(
     if (repeated := cast.duplicated(["item", "voter"], keep="last")).any():
         progress.note(f"{repeated.sum():,} votes give way to a later one by the same voter")
     return cast[~repeated]
+
+
+def _usual(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)
+
+
+def _one_spelling(cells: pd.Series) -> pd.Series:
+    """Text that differs just by a no-break space or a composed accent takes its first form."""
+    first: dict[str, str] = {}
+    return cells.map({text: first.setdefault(_usual(text), text) for text in cells.unique()})
 
 
 def _read_known(path: Path, items: pd.Index, classes: pd.Index) -> Integers:
