@@ -4,9 +4,9 @@
 UV_VERSION := 0.14.0
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
-CODE := packages tests benchmarks
+CODE := packages tests benchmarks cluster
 
-.PHONY: setup demo test test-system lint bench bench-gpu accuracy accuracy-chips pins
+.PHONY: setup demo test test-system test-cluster test-nni lint bench bench-gpu accuracy accuracy-chips pins
 
 setup: .venv/ready
 
@@ -14,10 +14,17 @@ demo: setup
 	$(BIN)/dossel demo --workers 2 $(ARGS)
 
 test: setup
-	$(BIN)/pytest -m "not system" $(ARGS)
+	$(BIN)/pytest -m "not system and not nodes and not nni" $(ARGS)
 
 test-system: setup
 	$(BIN)/pytest -m system $(ARGS)
+
+# Needs root, for the nodes' network namespaces.
+test-cluster: setup
+	$(BIN)/pytest -m nodes $(ARGS)
+
+test-nni: .venv-nni/ready
+	.venv-nni/bin/pytest -m nni tests/test_searching.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check $(CODE)
@@ -41,10 +48,13 @@ COMPILE = $(UV) pip compile --quiet --universal --python-version 3.12 --no-heade
 pins: | $(filter .tools/%,$(UV))
 	$(COMPILE) --group dev -o requirements/dev.txt $(ARGS)
 	$(COMPILE) --group peers -c requirements/dev.txt -o requirements/bench.txt
+	cp requirements/dev.txt requirements/nni.txt  # as a start, so that only what NNI holds back differs
+	$(COMPILE) --group dev --extra nni -o requirements/nni.txt
 
 .venv/ready: requirements/dev.txt
 .venv-bench/ready: requirements/bench.txt
-.venv/ready .venv-bench/ready: pyproject.toml | $(filter .tools/%,$(UV))
+.venv-nni/ready: requirements/nni.txt
+.venv/ready .venv-bench/ready .venv-nni/ready: pyproject.toml | $(filter .tools/%,$(UV))
 	test -x $(@D)/bin/python || $(UV) venv --clear $(@D)
 	$(UV) pip sync --quiet --python $(@D) --compile-bytecode $(filter requirements/%,$^)
 	$(UV) pip install --quiet --python $(@D) --no-deps --editable .

@@ -5,13 +5,14 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import composite, feed, scale
+from benchmarks import amazon, composite, feed, scale
 
 BENCHMARKS = {
     "feed": feed.measure,
     "feed-ray": feed.measure,
     "composite": composite.measure,
     "scale": scale.measure,
+    "amazon": amazon.measure,
 }
 
 

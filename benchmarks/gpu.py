@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from benchmarks import scenes
 from dossel.config.schema import Compute
+from dossel.cube.store.folders import DiskFolder
 from dossel.parallel import usable_cores
 from dossel.training.checkpoint import Epoch
 from dossel.training.device import choose_device, repeatable
@@ -34,7 +35,7 @@ WINDOW, BATCH, WINDOWS, EPOCHS = 200, 16, 3376, 6
 def dossel_epochs(study, folder, compiled, cache_gb):
     """The real job, without validation ground. Checkpoints fall between the epochs' clocks."""
     epochs = []
-    checkpoint = Path(tempfile.mkdtemp(dir=folder), "checkpoint.pt")
+    checkpoint = DiskFolder(Path(tempfile.mkdtemp(dir=folder)))
     plan, compute = replace(study.plan, validation=[]), Compute(cache_gb=cache_gb, compile=compiled)
     job = TrainingJob(study.recipe, study.task, plan, checkpoint, compute, True, False)
     job(Team(), lambda event: epochs.append(event) if isinstance(event, Epoch) else None)

@@ -17,6 +17,7 @@ from dossel.chips.images import Decoder, Reader
 from dossel.chips.store import ChipArray
 from dossel.chips.templates import Template
 from dossel.config.chips import ChipHoldout
+from dossel.cube.store.folders import DiskFolder
 from dossel.evaluation.chips import Verdicts
 from dossel.evaluation.tags import choose_thresholds
 from dossel.parallel import Threads
@@ -27,7 +28,7 @@ from dossel.sampling.splits import Split
 from dossel.training.chip_feed import ChipFeed
 from dossel.training.device import choose_device
 from dossel.training.team import Team
-from dossel.workflows.chip_models.study import read_training_table
+from dossel.workflows.chip_models.table import read_training_table
 from tests import chips, scenes
 
 QUIET = Progress(show=False)
@@ -155,7 +156,7 @@ def test_a_draw_is_stratified_and_keeps_copies_of_an_image_together():
 @pytest.fixture
 def numbered(tmp_path):
     """Each chip holds its own number."""
-    array = ChipArray(tmp_path / "store/a", 100, (4,), "uint8")
+    array = ChipArray(DiskFolder(tmp_path), "a", 100, (4,), "uint8")
     array.fill(entries, lambda shard: shard, Threads(), "", QUIET)
     return Samples(
         array,
@@ -171,8 +172,8 @@ def entries(shard):
 
 def test_a_store_takes_up_just_its_unfinished_shards(numbered):
     array, asked = numbered.array, []
-    (array.path / "done/32.npy").unlink()
-    (array.path / "chips.zarr/c/1/0").write_bytes(b"half")
+    (array.folder.path / "done/32.npy").unlink()
+    (array.folder.path / "chips.zarr/c/1/0").write_bytes(b"half")
     array.fill(entries, lambda shard: asked.append(shard) or shard, Threads(), "", QUIET)
     assert asked == [range(32, 64)]
     assert array.read(np.array([0, 40, 41, 7, 99]))[:, 0].tolist() == [0, 40, 41, 7, 99]

@@ -154,7 +154,7 @@ def test_a_run_with_dropout_and_noise_resumes_to_the_same_weights(probed, tmp_pa
             / "weights.safetensors"
         )
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

@@ -7,13 +7,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dossel
 from dossel.cube.grid import Box
 from dossel.cube.store.record import load_cube
 from dossel.inference.loading import LazyNetwork
 from dossel.inference.mapper import Mapper, MapRequest, decide
 from dossel.inference.tiles import stitch, taper, tile_groups
 from dossel.training.device import repeatable
-from tests.scenes import build, landscape, write_pipeline, write_site
+from tests.scenes import build, digests, landscape, write_pipeline, write_site, write_sites
 
 
 def tiles_of(side, tile, overlap):
@@ -53,7 +54,7 @@ def test_tapers_hand_over_smoothly():
 
 
 def mapped(cube, network, tile, overlap):
-    mapper = Mapper(LazyNetwork(lambda: network, torch.cuda.is_available(), "fp32"), 2, overlap)
+    mapper = Mapper(LazyNetwork(network, torch.cuda.is_available(), "fp32"), 2, overlap)
     scaling = np.array([[1500, 2e-6, 1e3, 0, 0]] * 3, np.float32).T.copy()
     groups = tile_groups(cube.grid.box, tile, overlap)
     layers = np.zeros((3, *cube.grid.box.shape), np.uint8)
@@ -117,3 +118,28 @@ print(tracemalloc.get_traced_memory()[1])
         command = [sys.executable, "-c", program, trained[1].model, pipeline, folder / "out"]
         peaks.append(int(subprocess.check_output(command)))
     assert peaks[1] < 1.3 * peaks[0]
+
+
+def test_mapping_that_was_cut_short_carries_on_to_the_same_map(trained, tmp_path, monkeypatch):
+    sites = write_sites(tmp_path, {"a": "test", "b": "test"}, (3200, 1100))
+    pipeline, mapped, call = write_pipeline(tmp_path, sites), [], Mapper.__call__
+
+    def predict(out, stop_at=None):
+        def counted(mapper, request):
+            if (request.cube.name, request.group.box.top) == stop_at:
+                raise KeyboardInterrupt
+            mapped.append((request.cube.name, request.group.box.top))
+            return call(mapper, request)
+
+        mapped.clear()
+        monkeypatch.setattr(Mapper, "__call__", counted)
+        return dossel.predict(trained[1].model, pipeline, tmp_path / out, progress=False)
+
+    with pytest.raises(KeyboardInterrupt):
+        predict("stopped", ("b", 3072))
+    resumed = predict("stopped")
+    assert {name for name, _ in mapped} == {"b"}
+    assert min(top for _, top in mapped) > 0
+    assert resumed.metrics == predict("whole").metrics
+    for kind in "maps", "probabilities":
+        assert digests(tmp_path / "stopped" / kind) == digests(tmp_path / "whole" / kind)

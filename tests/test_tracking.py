@@ -6,8 +6,12 @@ import pytest
 from mlflow import MlflowClient
 
 import dossel
+from dossel.cube.store.folders import DiskFolder
+from dossel.progress import Progress
 from dossel.tracking.names import slugs
-from dossel.tracking.run import TrackedRun
+from dossel.tracking.outbox import Outbox
+from dossel.tracking.run import tracked_run
+from dossel.tracking.store import Store
 from tests import scenes
 
 
@@ -27,7 +31,7 @@ def test_the_run_is_in_the_database_that_the_printed_command_opens(trained, tmp_
     ]
 
     logged = Path(client.download_artifacts(run.info.run_id, "", str(tmp_path)))
-    assert scenes.digests(logged / "model") == scenes.digests(results.model)
+    assert scenes.digests(logged / "model").items() > scenes.digests(results.model).items()
     assert json.loads((logged / "metrics.json").read_text()) == results.metrics
     assert {"curves.png", "confusion-test.png", "site-d.jpeg"} <= {
         f.name for f in logged.glob("figures/*")
@@ -55,13 +59,19 @@ def test_a_dead_server_stops_the_run_before_training_and_its_password_stays_out(
 
 
 def test_artifacts_follow_an_output_folder_that_was_moved(tmp_path):
-    (tmp_path / "files").mkdir()
-    (tmp_path / "files/note").touch()
-    with TrackedRun("test", tmp_path / "old/mlflow", tmp_path / "first") as first:
-        first.log_folder(tmp_path / "files")
+    def log(name):
+        out = DiskFolder(tmp_path / name)
+        with (
+            Outbox(Store(out), out / "outbox", Progress(show=False)) as outbox,
+            tracked_run(outbox, "test", DiskFolder(tmp_path / "keys" / name)) as run,
+            run.files() as folder,
+        ):
+            (folder / "note").touch()
+        return run
+
+    first = log("old")
     (tmp_path / "old").rename(tmp_path / "new")
-    with TrackedRun("test", tmp_path / "new/mlflow", tmp_path / "second") as second:
-        second.log_folder(tmp_path / "files")
+    second = log("new")
     assert not (tmp_path / "old").exists()
     client = MlflowClient(f"sqlite:///{tmp_path}/new/mlflow/mlflow.db")
     for run in first, second:

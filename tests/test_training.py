@@ -9,6 +9,7 @@ from torch.nn import functional
 from dossel import InputError
 from dossel.config.schema import Compute
 from dossel.cube.codes import NO_IMAGE, UNLABELLED
+from dossel.cube.store.folders import DiskFolder
 from dossel.training.checkpoint import Epoch, kept_epoch, load_checkpoint
 from dossel.training.losses import LOSSES
 from dossel.training.muon import Muon
@@ -85,10 +86,11 @@ def small(tmp_path_factory):
 
 def fit(study, path, report=lambda event: None, compute=None, **changes):
     recipe = replace(study.recipe, **changes)
-    TrainingJob(recipe, study.task, study.plan, path, compute or Compute(), ON_GPU, False)(
+    folder = DiskFolder(path)
+    TrainingJob(recipe, study.task, study.plan, folder, compute or Compute(), ON_GPU, False)(
         Team(), report
     )
-    return load_checkpoint(path)
+    return load_checkpoint(folder)
 
 
 def same(first, second):
@@ -126,7 +128,7 @@ def test_the_weights_kept_are_those_of_the_best_epoch(small, tmp_path):
 
     def remember(event):
         if isinstance(event, Epoch):
-            seen[event.number] = load_checkpoint(tmp_path / "c").weights
+            seen[event.number] = load_checkpoint(DiskFolder(tmp_path / "c")).weights
 
     last = fit(replace(small, task=Contrary(2, 3, "focal")), tmp_path / "c", remember, tolerance=0)
     best = kept_epoch(last.history).number
@@ -211,9 +213,9 @@ def test_divergence_is_an_error_that_names_the_learning_rate(small, tmp_path):
 
 
 def test_a_checkpoint_that_holds_code_is_not_run(tmp_path):
-    torch.save({"weights": subprocess.Popen}, tmp_path / "c")
+    torch.save({"weights": subprocess.Popen}, tmp_path / "checkpoint.pt")
     with pytest.raises(InputError, match="is damaged"):
-        load_checkpoint(tmp_path / "c")
+        load_checkpoint(DiskFolder(tmp_path))
 
 
 def test_models_and_training_import_without_the_geospatial_stack():

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dossel.config.schema import Pipeline
     from dossel.cube.dataset import open_cube
     from dossel.workflows.area import draw_sample, estimate_area
+    from dossel.workflows.champions import champion, flush
     from dossel.workflows.chips import cut_chips
     from dossel.workflows.clearings import find_clearings
     from dossel.workflows.compare import compare
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
     from dossel.workflows.inventory import list_inputs
     from dossel.workflows.predict import predict
     from dossel.workflows.results import Results
+    from dossel.workflows.retrain import retrain
     from dossel.workflows.run import run
+    from dossel.workflows.tune import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,6 +39,7 @@ __all__ = [
     "Pipeline",
     "Results",
     "build_cubes",
+    "champion",
     "compare",
     "cut_chips",
     "demo",
@@ -44,11 +48,14 @@ __all__ = [
     "fetch",
     "find_clearings",
     "find_events",
+    "flush",
     "list_inputs",
     "load_pipeline",
     "open_cube",
     "predict",
+    "retrain",
     "run",
+    "tune",
 ]
 
 # Imported on first use: torch alone takes seconds, and `dossel --help` needs none of this.
@@ -57,6 +64,7 @@ _HOMES = {
     "Pipeline": "config.schema",
     "Results": "workflows.results",
     "build_cubes": "workflows.cubes",
+    "champion": "workflows.champions",
     "compare": "workflows.compare",
     "cut_chips": "workflows.chips",
     "demo": "workflows.demo",
@@ -65,11 +73,14 @@ _HOMES = {
     "fetch": "workflows.fetch",
     "find_clearings": "workflows.clearings",
     "find_events": "workflows.events",
+    "flush": "workflows.champions",
     "list_inputs": "workflows.inventory",
     "load_pipeline": "config.loading",
     "open_cube": "cube.dataset",
     "predict": "workflows.predict",
+    "retrain": "workflows.retrain",
     "run": "workflows.run",
+    "tune": "workflows.tune",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for a lazy one

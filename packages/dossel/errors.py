@@ -13,6 +13,10 @@ class InputError(ValueError):
     """
 
 
+class BusyError(InputError):
+    """Another command is at work in the same place."""
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """Name the nearest valid choice, or all of them where none is near."""
     known = {choice.lower(): choice for choice in sorted(choices)}

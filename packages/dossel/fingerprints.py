@@ -22,7 +22,7 @@ def file_fingerprint(path: Path) -> str:
     return _digest(path, file_stamp(path))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2**18)
 def _digest(path: Path, stamp: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -10,6 +10,7 @@ import torch
 import dossel
 from dossel import InputError
 from dossel.config.schema import Compute
+from dossel.cube.store.folders import DiskFolder
 from dossel.distributed.cluster import embedded_ray
 from dossel.models.weights import read_weights
 from dossel.training.checkpoint import kept_epoch, load_checkpoint
@@ -67,7 +68,7 @@ def test_two_ranks_stream_half_the_bytes_each_and_learn_as_one_worker_does(clust
     small_cache = Compute(cache_gb=0.005)
 
     def work(team):
-        path = tmp_path / f"checkpoint-{team.size}"
+        path = DiskFolder(tmp_path / str(team.size))
         job = TrainingJob(
             study.recipe, study.task, study.plan, path, small_cache, False, team.size > 1
         )
@@ -80,7 +81,7 @@ def test_two_ranks_stream_half_the_bytes_each_and_learn_as_one_worker_does(clust
     (first, _), (second, _) = ranks
     assert all(torch.equal(first[name], second[name]) for name in first)
     one, two = (
-        kept_epoch(load_checkpoint(tmp_path / f"checkpoint-{n}").history).val_score for n in (1, 2)
+        kept_epoch(load_checkpoint(DiskFolder(tmp_path / str(n))).history).val_score for n in (1, 2)
     )
     assert one > 0.95
     assert two == pytest.approx(one, abs=0.01)
@@ -121,13 +122,13 @@ def test_more_workers_than_validation_blocks_score_each_pixel_once(cluster, tmp_
         replace(study.recipe, epochs=1),
         Counting(2, 3, "focal"),
         study.plan,
-        tmp_path / "c",
+        DiskFolder(tmp_path),
         Compute(),
         False,
         True,
     )
     on_workers(cluster, 3, lambda team: job(team, lambda event: None) and None)
-    assert load_checkpoint(tmp_path / "c").history[0].val_score == 160 * 160
+    assert load_checkpoint(DiskFolder(tmp_path)).history[0].val_score == 160 * 160
 
 
 def test_ray_data_returns_every_row_in_order(cluster):

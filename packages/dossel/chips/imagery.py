@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +16,15 @@ from dossel.chips.rows import Rows
 from dossel.chips.store import ChipArray, Filling
 from dossel.chips.templates import Series, Template, series_of
 from dossel.config.chips import MAX_FRAMES, ChipData
-from dossel.cube.store.folders import DiskFolder
+from dossel.cube.bucket_files import local_template
+from dossel.cube.store.folders import DiskFolder, Folder
 from dossel.cube.store.record import ROOT, read_record
 from dossel.errors import InputError
-from dossel.fingerprints import file_stamp, fingerprint
-from dossel.parallel import Spread
+from dossel.fingerprints import file_fingerprint, fingerprint
+from dossel.parallel import Spread, Threads
 from dossel.progress import Progress
+
+_ROWS_DIGESTED_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -31,21 +36,28 @@ class Imagery:
     dates: int
     read: Reader
     first: Frames
+    names: list[str]
+    """The cells that pick each row's images. They stay the same when the table grows."""
+    digest: str
+    """Of the content of all rows' images."""
+
+    @property
+    def files(self) -> set[Path]:
+        return {Path(path) for series in self.series for path in series if path}
 
     def decode(
         self,
         bands: Sequence[str],
         dates: int,
         side: int,
-        folder: Path,
+        folder: Folder,
         spread: Spread,
         shown: Progress,
     ) -> tuple[ChipArray, NDArray[np.bool_]]:
         """The store, which is reused while nothing changes, and which dates have an image."""
         decoder = Decoder(self.read, bands, dates, side, self.first.values.dtype.name)
-        stamps = [[path and (path, _stamp(path)) for path in series] for series in self.series]
-        path = folder / fingerprint([decoder, stamps])
-        array = ChipArray(path, len(self.series), decoder.shape, decoder.dtype)
+        name = fingerprint([decoder, self.digest])
+        array = ChipArray(folder, name, len(self.series), decoder.shape, decoder.dtype)
 
         def ask(shard: range) -> list[tuple[str, Series]]:
             return [(self.rows.origins[row], self.series[row]) for row in shard]
@@ -54,8 +66,8 @@ class Imagery:
 
 
 def find_imagery(rows: Rows, data: ChipData, folder: Path, progress: Progress) -> Imagery:
-    templates = [Template(text) for text in data.image or ()]
-    fallback = Template(data.fallback) if data.fallback else None
+    templates = [Template(local_template(text)) for text in data.image or ()]
+    fallback = Template(local_template(data.fallback)) if data.fallback else None
     used = {name.lower() for one in [*templates, fallback] if one for name in one.columns}
     table = rows.cells.rename(columns=str.lower)
     if "all" not in data.table:
@@ -65,7 +77,7 @@ def find_imagery(rows: Rows, data: ChipData, folder: Path, progress: Progress) -
             f"data.image is '{templates[0].text}', the same for every row. Put a column's name "
             "in braces, as in train/{image_name}.jpg."
         )
-    cells: list[dict[str, str]] = table[list(used)].to_dict("records")  # type: ignore[assignment]
+    cells: list[dict[str, str]] = table[sorted(used)].to_dict("records")  # type: ignore[assignment]
     tracked = progress.track("Finding images", cells, len(cells))
     series = [series_of(templates, fallback, row, folder) for row in tracked]
     found = np.array([any(files) for files in series])
@@ -90,15 +102,24 @@ def find_imagery(rows: Rows, data: ChipData, folder: Path, progress: Progress) -
         frames = read(next(filter(None, series[0])))
     except InputError as error:
         raise InputError(f"{rows.origins[0]}: {error}") from None
-    return Imagery(rows, series, min(int(lengths.max()), data.dates or MAX_FRAMES), read, frames)
+    names = ["\t".join(row.values()) for row, kept in zip(cells, found, strict=True) if kept]
+    digests = Threads()(_digests, batched(series, _ROWS_DIGESTED_AT_ONCE))
+    digest = fingerprint(list(digests))
+    dates = min(int(lengths.max()), data.dates or MAX_FRAMES)
+    return Imagery(rows, series, dates, read, frames, names, digest)
 
 
 def _dates(path: str | None) -> int:
     return len(read_record(DiskFolder(Path(path)))["dates"]) if path and os.path.isdir(path) else 1
 
 
-def _stamp(path: str) -> object:
-    return file_stamp(Path(path, ROOT) if os.path.isdir(path) else Path(path))
+def _digests(rows: Sequence[Series]) -> str:
+    def digest(path: str) -> str | None:
+        with suppress(OSError):  # decoding names the row
+            return file_fingerprint(Path(path, ROOT) if os.path.isdir(path) else Path(path))
+        return None
+
+    return fingerprint([[path and digest(path) for path in series] for series in rows])
 
 
 def _decoded(decoder: Decoder, rows: Sequence[tuple[str, Series]]) -> Filling:

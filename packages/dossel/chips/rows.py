@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dossel.chips.templates import Template
 from dossel.config.chips import ChipData
+from dossel.cube.bucket_files import local_file
 from dossel.errors import InputError, listing, suggest
 from dossel.tables import Table, read_table
 
@@ -71,8 +72,7 @@ def spellings(values: Iterable[str]) -> dict[str, str]:
 
 def read_rows(data: ChipData, folder: Path, *, tagging: bool) -> Rows:
     parts = [
-        _read(folder / Path(file).expanduser(), split, data, tagging)
-        for split, file in data.table.items()
+        _read(local_file(file, folder), split, data, tagging) for split, file in data.table.items()
     ]
     for part in parts[1:]:
         if differing := set(part.features.columns) ^ set(parts[0].features.columns):

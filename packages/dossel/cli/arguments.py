@@ -38,12 +38,12 @@ def make_parser() -> ArgumentParser:
         "--workers",
         type=int,
         metavar="N",
-        help="worker processes (default: one for each GPU, or one)",
+        help="worker processes (default: one for each GPU, or else for each node)",
     )
     cluster = ArgumentParser(add_help=False, parents=[workers])
     cluster.add_argument("--address", metavar="RAY", help="work on the Ray cluster at this address")
     model = ArgumentParser(add_help=False)
-    model.add_argument("model", type=Path, metavar="MODEL", help="the model folder of a run")
+    model.add_argument("model", metavar="MODEL", help="a model folder, or models:/NAME@champion")
     out = ArgumentParser(add_help=False)
     out.add_argument("--out", required=True, metavar="DIR", help="where results go")
 
@@ -57,17 +57,47 @@ def make_parser() -> ArgumentParser:
     demo.add_argument("--out", metavar="DIR", help="where results go (default: runs/demo)")
     demo.set_defaults(command=commands.demo)
 
-    run = jobs.add_parser(
-        "run", parents=[pipeline, cluster], help="train, predict, score and report"
-    )
-    run.add_argument("--out", metavar="DIR", help="where results go (default: runs/NAME)")
-    run.set_defaults(command=commands.run)
+    home = ArgumentParser(add_help=False)
+    home.add_argument("--out", metavar="DIR", help="a folder, or on S3 (default: runs/NAME)")
+    jobs.add_parser(
+        "run", parents=[pipeline, home, cluster], help="train, predict, score and report"
+    ).set_defaults(command=commands.run)
 
     jobs.add_parser(
         "predict",
         parents=[model, pipeline, out, cluster],
         help="apply a saved model to new sites or chips",
     ).set_defaults(command=commands.predict)
+
+    tune = jobs.add_parser("tune", parents=[pipeline, cluster], help="search for better settings")
+    tune.add_argument("--space", required=True, metavar="SPACE.json", help="in NNI's format")
+    tune.add_argument("--out", metavar="DIR", help="a folder, or on S3 (default: runs/NAME-sweep)")
+    tune.add_argument("--trials", type=int, metavar="N", help="default: 50, or the whole grid")
+    tune.add_argument("--search", default="tpe", help="tpe (the default), random, grid or nni")
+    tune.add_argument(
+        "--parallel", type=int, metavar="N", help="trials at once; they may share a GPU"
+    )
+    tune.add_argument("--no-early-stop", action="store_true", help="train every trial to its end")
+    tune.add_argument("--seed", type=int, default=0, help="seeds the search")
+    tune.set_defaults(command=commands.tune)
+
+    retrain = jobs.add_parser(
+        "retrain", parents=[pipeline, home, cluster], help="challenge the champion with new data"
+    )
+    retrain.add_argument(
+        "--margin", type=_share, default=0.02, help="how far a region may fall (default: 0.02)"
+    )
+    retrain.set_defaults(command=commands.retrain)
+    champion = jobs.add_parser(
+        "champion", parents=[pipeline, home], help="list a model's versions, or change the champion"
+    )
+    change = champion.add_mutually_exclusive_group()
+    change.add_argument("--to", type=int, metavar="VERSION", help="make this one the champion")
+    change.add_argument("--rollback", action="store_true", help="go back to the one before")
+    champion.set_defaults(command=commands.champion)
+    jobs.add_parser(
+        "flush", parents=[out], help="send records that an absent MLflow server has missed"
+    ).set_defaults(command=commands.flush)
 
     cube = jobs.add_parser("cube", help="build and inspect cubes").add_subparsers(
         required=True, metavar="COMMAND"

@@ -26,6 +26,42 @@ def predict(options: Namespace) -> str:
     return _summary(dossel.predict(options.model, pipeline, options.out, **_where(options)))
 
 
+def tune(options: Namespace) -> str:
+    how = {name: getattr(options, name) for name in ("trials", "search", "parallel", "seed")}
+    how |= {"stop_early": not options.no_early_stop, **_where(options)}
+    tuned = dossel.tune(_pipeline(options), options.space, options.out, **how)
+    best = tuned.best
+    rows = {"Best": f"trial {best.number}, validation {tuned.score_name} {_score(best.score)}"}
+    rows |= {f"  {key}": str(value) for key, value in best.settings.items()}
+    places = {"Pipeline": tuned.best_pipeline, "Report": tuned.report}
+    return _table(rows | {k: str(v) for k, v in places.items()} | {"MLflow UI": tuned.mlflow_view})
+
+
+def retrain(options: Namespace) -> str:
+    done = dossel.retrain(_pipeline(options), options.out, margin=options.margin, **_where(options))
+    if done.version is None:
+        return f"{done.reason} Nothing was done."
+    return f"Version {done.version} is {done.decision}. {done.reason}\nResults: {done.out}"
+
+
+def champion(options: Namespace) -> str:
+    found = dossel.champion(
+        _pipeline(options), options.out, to=options.to, rollback=options.rollback
+    )
+    rows = {}
+    for version in found.versions:
+        tags, reigns = version.tags, version.number == found.champion
+        told = tags.get("crowned") or tags.get("reason", "It has not challenged a champion.")
+        standing = "champion" if reigns else "former" if "crowned" in tags else tags.get("decision")
+        rows[f"{version.number} {standing or ''}"] = told
+    return _table(rows) if rows else f"No model is registered as '{found.name}'."
+
+
+def flush(options: Namespace) -> str:
+    dossel.flush(options.out)
+    return "MLflow has all records."
+
+
 def cube_build(options: Namespace) -> str:
     if options.dry_run:
         return _inventory(dossel.list_inputs(_pipeline(options)))
@@ -111,8 +147,8 @@ def _where(options: Namespace) -> dict[str, Any]:
 
 
 def _summary(results: "Results") -> str:
-    rows = {}
-    for split, scores in list(results.metrics.items())[: 1 if results.model.is_dir() else None]:
+    rows, probed = {}, "probe_after" in results.metrics
+    for split, scores in list(results.metrics.items())[: None if probed else 1]:
         overall = scores["overall"]
         if not scores["sites"]:
             named = {"F2": "f2", "macro F1": "macro_f1", "accuracy": "accuracy"}
@@ -127,7 +163,7 @@ def _summary(results: "Results") -> str:
             )
     rows |= {"Results": str(results.out), "Report": str(results.report)}
     if results.maps:
-        rows["Maps"] = str(results.out / ("maps" if results.areas else "scores"))
+        rows["Maps"] = f"{results.out}/{'maps' if results.areas else 'scores'}"
     if results.predictions:
         rows["Predictions"] = str(results.predictions)
     rows["Model"] = str(results.model)

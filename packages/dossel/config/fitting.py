@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from dossel.config.values import AnyCase, Positive, Section
+from dossel.config.values import AnyCase, Positive, Section, Text
 
 Optimiser = Annotated[Literal["muon", "adamw", "adam", "nadam", "rmsprop", "sgd"], AnyCase]
 
@@ -32,5 +32,7 @@ class Fitting(Section):
     """An L2 penalty for `adam`, `rmsprop` and `sgd`, and decoupled decay for the others."""
     clip: Positive | None = None
     """The largest norm of a step's gradient."""
+    start_from: Text | None = None
+    """A model to train further, as `predict` takes it. Its inputs, classes and scaling are kept."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the first weights, the samples and their augmentation."""

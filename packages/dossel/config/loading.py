@@ -110,7 +110,8 @@ def _checked[T: Document](
     schema: type[T], origin: str, folder: Path, settings: dict[str, Any]
 ) -> T:
     try:
-        return schema.model_validate(settings).relative_to(folder)
+        document = schema.model_validate(settings)
+        return document.relative_to(folder / Path(document.root or "").expanduser())
     except ValidationError as error:
         faults = "\n".join(f"  {_describe(schema, fault)}" for fault in error.errors()[:10])
         raise InputError(without_credentials(f"{origin} needs mending:\n{faults}")) from None
@@ -121,19 +122,28 @@ def write_pipeline(pipeline: Document, path: Path) -> None:
     YAML().dump(pipeline.model_dump(mode="json", exclude_none=True), path)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def write_runnable(pipeline: Document, path: Path, root: Path | None) -> None:
+    """Write what differs from the defaults. With a `root`, the file runs from any folder."""
+    settings = pipeline.model_dump(mode="json", exclude_defaults=True)
+    YAML().dump(settings | ({"root": str(root)} if root else {}), path)
+
+
+def read_yaml(path: Path, kind: str) -> Any:
+    """JSON is YAML too. `kind` says what the file should be, as in "pipeline"."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(
-            f"Cannot read the pipeline {path}: {error.strerror}. Check the path."
+            f"Cannot read the {kind} {path}: {error.strerror}. Check the path."
         ) from None
     if len(content) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path} is over {MAX_FILE_BYTES >> 20} MiB. Give the pipeline's YAML file."
-        )
-    settings = parse_yaml(content, str(path))
+        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB. Give the {kind}'s file.")
+    return parse_yaml(content, str(path))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    settings = read_yaml(path, "pipeline")
     if not isinstance(settings, dict):
         raise InputError(f"{path} holds no settings. A pipeline needs `name`, `task` and `data`.")
     # A section whose every line is commented out reads as null.

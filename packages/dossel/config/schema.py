@@ -209,8 +209,6 @@ class Train(Fitting):
     """Turn and mirror windows, and vary their brightness and the strength of their change."""
     normalise: Annotated[Literal["auto", "global", "site", "date"], AnyCase] = "auto"
     """Whose statistics scale the imagery. `auto` takes what carries over best between sites."""
-    start_from: Text | None = None
-    """A model folder to train further. Its network, inputs, classes and scaling are kept."""
 
     @model_validator(mode="after")
     def _overlap_fits(self) -> Self:
@@ -261,6 +259,8 @@ class Document(Section):
 
     name: FileName
     """Names the results, the MLflow experiment and the default output folder."""
+    root: Text | None = Field(None, exclude=True)
+    """The folder that paths are relative to. By default, the one that holds this file."""
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -47,6 +49,12 @@ class Address:
     @property
     def remote(self) -> bool:
         return self.href.startswith(("http://", "https://", "s3://"))
+
+    @property
+    def on_disk(self) -> Path:
+        """The local file, or the archive that holds it."""
+        path = Path(re.sub(r"^/vsi\w+/\{|\}(?=/)", "", self.href))
+        return next((place for place in (path, *path.parents) if place.is_file()), path)
 
     @property
     def name(self) -> str:

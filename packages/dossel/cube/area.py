@@ -9,6 +9,7 @@ from affine import Affine
 from shapely.geometry.base import BaseGeometry
 
 from dossel.config.places import Area
+from dossel.cube.bucket_files import local_file
 from dossel.cube.grid import Box, Grid
 from dossel.cube.ground import LON_LAT, pixel_steps, reprojected
 from dossel.cube.rasters import MAX_SIDE
@@ -46,7 +47,7 @@ def find_ground(area: Area, folder: Path, assumed_crs: str | None, key: str) -> 
     if area.bbox:
         return Ground(shapely.box(*area.bbox), LON_LAT)
     if area.file:
-        file = VectorFile(folder / Path(area.file).expanduser(), area.layer, assumed_crs, key)
+        file = VectorFile(local_file(area.file, folder), area.layer, assumed_crs, key)
         ground = Ground(shapely.union_all(file.polygons(where=area.where).shapes), file.crs)
         if ground.shape.is_empty:
             raise InputError(f"{key}: {file.path} has no such polygon. Check the file and `where`.")

@@ -6,13 +6,21 @@ from collections.abc import Sequence
 from itertools import chain, combinations
 from pathlib import Path
 
+from dossel.cube.bucket_files import bucket_matches, on_s3
 from dossel.errors import InputError
 
 _SIDE_FILES = (".ovr", ".msk", ".tfw", ".prj", ".xml", ".qml", ".vat.dbf", ".vat.cpg")
 
 
-def matches(pattern: str, folder: Path, owner: str, *, folders: bool = False) -> list[Path]:
-    """`owner` starts the error's message, as in "Site x01"."""
+def matches(
+    pattern: str, folder: Path, owner: str, *, folders: bool = False, stream: bool = False
+) -> list[Path]:
+    """`owner` starts the error's message, as in "Site x01". `stream` leaves GeoTIFFs on S3."""
+    if on_s3(pattern):
+        objects = bucket_matches(pattern, stream=stream, folders=folders)
+        if kept := [path for path in objects if not path.name.lower().endswith(_SIDE_FILES)]:
+            return kept
+        raise InputError(f"{owner}: no file matches '{pattern}'. Check the spelling and case.")
     literal = Path(pattern).expanduser()
     wanted = Path.exists if folders else Path.is_file
     if wanted(folder / literal):
@@ -34,16 +42,14 @@ def matches(pattern: str, folder: Path, owner: str, *, folders: bool = False) ->
     return files
 
 
-def all_matches(
-    patterns: Sequence[str], folder: Path, owner: str, *, folders: bool = False
-) -> list[Path]:
-    found = (matches(pattern, folder, owner, folders=folders) for pattern in patterns)
+def all_matches(patterns: Sequence[str], folder: Path, owner: str, **how: bool) -> list[Path]:
+    found = (matches(pattern, folder, owner, **how) for pattern in patterns)
     return list(dict.fromkeys(chain(*found)))
 
 
 def band_files(pattern: str, folder: Path, owner: str, bands: Sequence[str]) -> list[Path]:
     """A glob's sorted matches, unless their names give the order or put it in doubt."""
-    paths = matches(pattern, folder, owner)
+    paths = matches(pattern, folder, owner, stream=True)
     if len(paths) != len(bands):
         return paths
     named = [

@@ -58,7 +58,8 @@ def find_layer(
         )
     found = []
     for patterns in layer.by_date or [layer.file or []]:
-        files = [inspect_raster(path, crs) for path in all_matches(patterns, folder, owner)]
+        paths = all_matches(patterns, folder, owner, stream=True)
+        files = [inspect_raster(path, crs) for path in paths]
         if short := [file for file in files if file.count < layer.band]:
             raise InputError(
                 f"{owner}: `band` is {layer.band}, but {short[0].path} has {short[0].count}. "

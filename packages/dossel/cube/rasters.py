@@ -21,6 +21,7 @@ from rasterio.warp import reproject
 from rasterio.windows import Window
 
 from dossel.cube.addresses import Address
+from dossel.cube.bucket_files import STREAMED, on_s3, version_tag
 from dossel.cube.grid import Box, Grid
 from dossel.cube.ground import aligned_box, covering_box, crs_name, pixel_metres
 from dossel.errors import InputError
@@ -62,6 +63,7 @@ class Raster:
 
     def identity(self) -> object:
         contents = [file_fingerprint(file) for file in self.files]
+        contents += [version_tag(self.path.href)] if on_s3(self.path.href) else []
         return contents, self.indexes, self.grid, self.nodata, self.scales, self.offsets
 
     def keeping(self, chosen: Sequence[bool]) -> "Raster":
@@ -77,7 +79,10 @@ class Raster:
 
 
 def inspect_raster(source: Path | Address, assumed_crs: str | None) -> Raster:
-    path = source if isinstance(source, Address) else Address(str(source))
+    if isinstance(source, Path):
+        streamed = str(source).startswith(STREAMED)
+        source = Address(f"s3://{source.relative_to(STREAMED)}" if streamed else str(source))
+    path = source
     return path.read(lambda file: _inspect(path, file, assumed_crs))
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dossel.config.places import Regions
+from dossel.cube.bucket_files import local_file
 from dossel.cube.grid import Grid
 from dossel.cube.ground import covered_part, outline
 from dossel.cube.vectors import VectorFile, cell
@@ -21,7 +22,7 @@ class RegionPolygons:
     def __init__(
         self, regions: Regions, folder: Path, assumed_crs: str | None, key: str = "data.regions"
     ) -> None:
-        self.path = folder / Path(regions.file).expanduser()
+        self.path = local_file(regions.file, folder)
         self._file = VectorFile(self.path, regions.layer, assumed_crs, key)
         self._column = self._file.column(regions.attribute, "attribute")
         if None in map(cell, self._file.values(self._column)):

@@ -72,6 +72,13 @@ class SiteSources:
                 rasters += [] if isinstance(source, SceneDate) else source.files
         return [path for raster in rasters for path in raster.files]
 
+    @property
+    def local_files(self) -> set[Path]:
+        """What a process must find on its own machine to build the cube."""
+        composites = (date.imagery for date in self.dates if isinstance(date.imagery, SceneDate))
+        addresses = (a for one in composites for scene in one.scenes for a in scene.files.values())
+        return {*self.files, *(address.on_disk for address in addresses if not address.remote)}
+
     def cube(self, folder: Folder) -> Cube:
         """The handle that the cube will have. Its fingerprints take a pass over plain files."""
         days = [

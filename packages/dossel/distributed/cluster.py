@@ -7,10 +7,12 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import loads
+from typing import Any
 
 from dossel.distributed.janitor import janitor
 from dossel.errors import InputError, without_credentials
@@ -20,6 +22,11 @@ _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` Ray would upload the whole project
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
 }
 _EMBEDDED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
@@ -39,14 +46,24 @@ _AT_HOME = {
     "CPL_AWS_CREDENTIALS_FILE": "~/.aws/credentials",
     "AWS_CONFIG_FILE": "~/.aws/config",
 }
+_MOST_OF_A_KIND = 4096  # an autoscaler may have no limit
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """What it has, or can grow to."""
+
     cpus: int
     gpus: int
+    nodes: tuple[int, ...]
+    """The CPUs of each node that is up."""
+    grows: bool = False
     scratch: Path | None = None
     """A folder that all workers see. Only an embedded Ray has one."""
+
+    @property
+    def has_several_nodes(self) -> bool:
+        return len(self.nodes) > 1 or self.grows
 
 
 @contextmanager
@@ -73,9 +90,51 @@ def has_own_ray() -> bool:
 
 def _resources(scratch: Path | None = None) -> Cluster:
     import ray
+    from ray._private.state import state
 
-    found = ray.cluster_resources()
-    return Cluster(int(found.get("CPU", 0)), int(found.get("GPU", 0)), scratch)
+    now, most = ray.cluster_resources(), state.get_max_resources_from_cluster_config() or {}
+    cpus, gpus = (
+        int(min(max(now.get(kind, 0), most.get(kind, 0)), _MOST_OF_A_KIND))
+        for kind in ("CPU", "GPU")
+    )
+    nodes = tuple(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
+    return Cluster(cpus, gpus, nodes, cpus > sum(nodes), scratch)
+
+
+def on_node(node: str | None = None, *, soft: bool = False) -> Any:
+    """Places a task or an actor on a node: by default, the caller's own."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return NodeAffinitySchedulingStrategy(node or ray.get_runtime_context().get_node_id(), soft)
+
+
+def ask_other_nodes[T](question: Callable[[], T]) -> dict[str, T]:
+    """Each one's answer, by its address. A node that has just died gives none."""
+    import ray
+    from ray.exceptions import RayError, RayTaskError
+
+    own = ray.get_runtime_context().get_node_id()
+    ask: Any = ray.remote(lambda sent: loads(sent)())  # so that a failed import is its error
+    asked = {
+        node["NodeManagerAddress"]: ask.options(
+            num_cpus=0, scheduling_strategy=on_node(node["NodeID"])
+        ).remote(ray.cloudpickle.dumps(question))
+        for node in ray.nodes()
+        if node["Alive"] and node["NodeID"] != own
+    }
+    answers = {}
+    for address, answer in asked.items():
+        try:
+            answers[address] = ray.get(answer)
+        except RayTaskError as error:
+            raise InputError(
+                without_credentials(f"On the node {address}: {error.cause}\n")
+                + "Give every node the same Dossel, and the same access to --out."
+            ) from None
+        except RayError:
+            continue
+    return answers
 
 
 @contextmanager
@@ -133,7 +192,8 @@ def _own_signal_handler() -> Iterator[None]:
 def joined_ray(address: str | None) -> Iterator[Cluster]:
     """The cluster at `address`, or the one that the calling program is connected to."""
     if has_own_ray():
-        yield _resources()
+        with _environment(_ALWAYS):
+            yield _resources()
         return
     with _environment(_ALWAYS):
         import ray

@@ -3,7 +3,6 @@
 import logging
 import pickle
 import time
-import uuid
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,6 +15,7 @@ import ray.data
 from ray import cloudpickle
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
+from dossel.distributed.cluster import on_node
 from dossel.errors import InputError
 
 # Ray Data plans every row before it starts, so a long run is cut into several data sets.
@@ -32,11 +32,14 @@ class RayData:
     gpus: float = 0
     buffer_bytes: int = 2**28
     """How much of the object store may hold results that are not yet taken."""
+    nearby: bool = False
+    """Keeps the tasks on the caller's node, so that their results cross no network."""
 
     def __call__[T, R](self, work: Callable[[T], R], items: Iterable[T]) -> Generator[R]:
         logging.getLogger("ray.data").setLevel(logging.ERROR)
+        sent = ray.put(cloudpickle.dumps(work))  # once, as it may hold a network
         for some in batched(items, _ROWS_IN_DATASET):
-            dataset = self._dataset(work, some)
+            dataset = self._dataset(sent, some)
             try:
                 for bundle in dataset.iter_internal_ref_bundles():
                     for table in ray.get(list(bundle.block_refs)):
@@ -49,7 +52,7 @@ class RayData:
                 if dataset._current_executor:
                     dataset._current_executor.shutdown(force=True)
 
-    def _dataset(self, work: Callable[[Any], Any], items: tuple[Any, ...]) -> ray.data.Dataset:
+    def _dataset(self, work: Any, items: tuple[Any, ...]) -> ray.data.Dataset:
         rows = ray.data.from_blocks([_pack(item) for item in items])
         rows.context.custom_execution_callback_classes = [_RestWhenIdle]
         options = rows.context.execution_options
@@ -60,12 +63,13 @@ class RayData:
         rows.context.execution_no_progress_timeout_s = -1  # training may go long between reads
         results: ray.data.Dataset = rows.map_batches(
             _work_on,
-            fn_args=[cloudpickle.dumps(work), uuid.uuid4()],
+            fn_args=[_Sent(work)],
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.TaskPoolStrategy(min(self.tasks, len(items))),
             num_cpus=self.cpus,
             num_gpus=self.gpus,
+            scheduling_strategy=on_node(soft=True) if self.nearby else "SPREAD",
             max_calls=0,  # or each task on a GPU would get a new process
         )
         return results
@@ -86,15 +90,21 @@ class _Failure:
     error: Exception
 
 
+@dataclass(frozen=True)
+class _Sent:
+    work: Any
+    """A reference into the object store."""
+
+
 @lru_cache(maxsize=1)
-def _unpickled(work: bytes, dataset: uuid.UUID) -> Any:
-    """A process keeps the work, and any network that it loads, between the rows of a data set."""
-    return pickle.loads(work)
+def _unpickled(sent: _Sent) -> Any:
+    """A process keeps the work, and the network in it, from one row to the next."""
+    return pickle.loads(ray.get(sent.work))
 
 
-def _work_on(row: pa.Table, work: bytes, dataset: uuid.UUID) -> pa.Table:
+def _work_on(row: pa.Table, sent: _Sent) -> pa.Table:
     try:
-        return _pack(_unpickled(work, dataset)(_unpack(row)))
+        return _pack(_unpickled(sent)(_unpack(row)))
     except InputError as error:
         return _pack(_Failure(error))
 

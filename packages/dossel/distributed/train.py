@@ -17,7 +17,7 @@ from ray.train.torch import TorchConfig, get_device
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
-from dossel.distributed.cluster import Cluster
+from dossel.distributed.cluster import Cluster, on_node
 from dossel.distributed.loopback import LoopbackConfig
 from dossel.errors import InputError
 from dossel.training.team import Team
@@ -25,37 +25,67 @@ from dossel.training.team import Team
 type Job[E] = Callable[[Team, Callable[[E], None]], object]
 
 _SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_TO_DISBAND = 30
+
+
+class WorkerLostError(RuntimeError):
+    """A worker or its node died, and the group has ended."""
 
 
 def run_on_workers[E](
-    job: Job[E], cluster: Cluster, workers: int, use_gpu: bool, report: Callable[[E], None]
+    job: Job[E],
+    cluster: Cluster,
+    workers: int,
+    use_gpu: bool,
+    report: Callable[[E], None],
+    *,
+    or_fewer: bool = False,
 ) -> None:
-    """Call `job` in each worker, once they form a process group. `report` is called here."""
-    events = Queue(actor_options={"num_cpus": 0})
+    """Call `job` in each worker, once they form a process group. `report` is called here.
+
+    With `or_fewer`, the group takes the workers that can be had, and grows when more come.
+    """
+    events = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_node()})
+    queue = events.actor
     name = f"dossel-{uuid.uuid4().hex}"  # Ray would resume an earlier run of the same name
     backend = "nccl" if use_gpu else "gloo"
     with tempfile.TemporaryDirectory(dir=cluster.scratch, ignore_cleanup_errors=True) as storage:
         meeting = LoopbackConfig(backend, Path(storage, "group"))
         trainer = DataParallelTrainer(
-            lambda: _work(job, events.actor, use_gpu),
+            lambda: _work(job, queue, use_gpu),
             backend_config=meeting if cluster.scratch else TorchConfig(backend),
-            scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=use_gpu),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=(1, workers) if or_fewer else workers,  # type: ignore[arg-type]
+                use_gpu=use_gpu,
+                placement_strategy="PACK" if use_gpu else "SPREAD",
+            ),
             run_config=ray.train.RunConfig(name=name, storage_path=storage),
         )
         logging.getLogger("ray.train").setLevel(logging.ERROR)
         # Away from the main thread, `fit` leaves Ctrl-C to us; it would exit with status 0.
         outcome: Future[object] = Future()
         Thread(target=_settle, args=(outcome, trainer.fit), daemon=True).start()
-        finished = False
-        while not finished:
-            finished = bool(wait([outcome], _SECONDS_BETWEEN_LOOKS).done)
-            for event in map(pickle.loads, events.get_nowait_batch(events.size())):
-                if isinstance(event, InputError):
-                    wait([outcome])
-                    raise event
-                report(event)
+        try:
+            _relay(events, outcome, report)
+        except Exception:
+            # The workers fail at their next report, and Ray then frees what they held.
+            events.shutdown(force=True)
+            wait([outcome], _SECONDS_TO_DISBAND)
+            raise
         events.shutdown(force=True)
+        if isinstance(error := outcome.exception(), ray.train.TrainingFailedError):
+            raise WorkerLostError(str(error)) from error
         outcome.result()
+
+
+def _relay[E](events: Queue, outcome: Future[object], report: Callable[[E], None]) -> None:
+    finished = False
+    while not finished:
+        finished = bool(wait([outcome], _SECONDS_BETWEEN_LOOKS).done)
+        for event in map(pickle.loads, events.get_nowait_batch(events.size())):
+            if isinstance(event, InputError):
+                raise event
+            report(event)
 
 
 def _settle(outcome: Future[object], action: Callable[[], object]) -> None:
@@ -72,12 +102,10 @@ def _work[E](job: Job[E], events: Any, use_gpu: bool) -> None:
         torch.cuda.set_device(get_device())
 
     def report(event: object) -> None:
-        events.put.remote(pickle.dumps(event))  # as bytes, or the queue would import torch
+        ray.get(events.put.remote(pickle.dumps(event)))  # as bytes, or it would import torch
 
     try:
         job(team, report)
     except InputError as error:
         report(error)
         raise
-    finally:
-        ray.get(events.qsize.remote())  # calls arrive in order, so all events are in

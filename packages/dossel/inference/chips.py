@@ -12,6 +12,7 @@ from torch.nn import functional
 from dossel.chips.store import Filling
 from dossel.inference.loading import LazyNetwork
 from dossel.models.chips.backbones import Evidence
+from dossel.models.chips.card import ChipCard
 from dossel.sampling.chip_plan import Arrays, Samples
 from dossel.training.chips import ChipTask
 from dossel.training.device import Device
@@ -19,6 +20,11 @@ from dossel.training.task import Batch
 
 HEAT_SIDE = 24
 _FRAMES_AT_ONCE = 8
+
+
+def task_of(card: ChipCard) -> ChipTask:
+    plan = card.architecture
+    return ChipTask(plan.classes, plan.tagging, plan.dates, plan.window, card.scaling)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Runs a network over groups of tiles, and turns their stitched sums into classes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,16 +37,26 @@ class Mapper:
     majority: int = 1
 
     def __call__(self, request: MapRequest) -> Scores:
-        network, device = self.network.ready()
         box = request.group.box
         valid = request.cube.read_valid(box)
         if not valid.any():
             return np.zeros((self.classes, *box.shape), np.float32)
         stored = request.cube.read_pixels(box, request.bands, common_dtype(request.bands))
+        return self.sums(request.group, stored, valid, request.scaling)
+
+    def sums(
+        self,
+        group: TileGroup,
+        stored: NDArray[Any],
+        valid: NDArray[np.bool_],
+        curves: NDArray[np.float32],
+    ) -> Scores:
+        """`stored` is the group's box, over band, date, row and column."""
+        (network, device), box = self.network.ready(), group.box
         pixels = device.load(stored.reshape(1, -1, *box.shape))
-        imaged, scaling = device.load(valid[None]), device.load(request.scaling[None])
+        imaged, scaling = device.load(valid[None]), device.load(curves[None])
         scores = torch.zeros((self.classes, *box.shape), device=device.place)
-        for tile in request.group.tiles:
+        for tile in group.tiles:
             place = (..., *tile.within(box).slices)
             if valid[place].any():
                 inputs = as_inputs(levelled(pixels[place], scaling), imaged[place])

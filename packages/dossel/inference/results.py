@@ -18,6 +18,7 @@ from dossel.cube.grid import Box, Grid
 from dossel.cube.ground import LON_LAT, north_up, outline
 from dossel.cube.rasters import Raster, inspect_raster, read_patch
 from dossel.cube.regions import region_masks
+from dossel.cube.store.folders import Folder
 from dossel.errors import InputError
 
 FORMAT_VERSION = 1
@@ -132,16 +133,16 @@ def write_index(folder: Path, entries: Sequence[MapEntry], **facts: object) -> N
     (folder / INDEX).write_text(json.dumps(content, indent=1))
 
 
-def gather_index(staged: Path, published: Path) -> list[str]:
+def gather_index(staged: Path, published: Folder) -> list[str]:
     """Add the maps that the same model made earlier. Return the names of another model's."""
-    if not (published / INDEX).exists():
+    if (earlier := published.read(INDEX)) is None:
         return []
-    new, old = (json.loads((folder / INDEX).read_bytes()) for folder in (staged, published))
+    new, old = json.loads((staged / INDEX).read_bytes()), json.loads(earlier)
     names = {entry["name"] for entry in new["maps"]}
     left = [
         e
         for e in old["maps"]
-        if e["name"] not in names and (published / "maps" / f"{e['name']}.tif").exists()
+        if e["name"] not in names and published.holds(f"maps/{e['name']}.tif")
     ]
     if old["weights"] != new["weights"]:
         return [entry["name"] for entry in left]

@@ -72,8 +72,7 @@ def stitch(parts: Iterable[tuple[TileGroup, Scores]]) -> Iterator[tuple[Box, Sco
         height, width = group.settled.shape
         if group.box.left and beside is not None:
             scores[:, :, : beside.shape[2]] += beside
-        if group.box.top:
-            seam = above[group.box.left]
+        if (seam := above.get(group.box.left)) is not None:
             scores[:, : seam.shape[1], :width] += seam
         beside = scores[:, :, width:]
         above[group.box.left] = scores[:, height:, :width].copy()

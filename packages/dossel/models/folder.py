@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -19,6 +20,7 @@ from dossel.sampling.normalisation import Normalisation
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
+SPLITS_FILE = "splits.json"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,21 @@ def save_model(folder: Path, card: ModelCard | ChipCard, weights: Mapping[str, T
     (folder / WEIGHTS_FILE).write_bytes(weights_as_bytes(weights))
     content = {"format_version": FORMAT_VERSION, **asdict(card)}
     (folder / CARD_FILE).write_text(json.dumps(content, indent=2))
+
+
+def save_splits(folder: Path, record: object) -> None:
+    """What the model learnt from and was tested on. Only retraining needs it."""
+    (folder / SPLITS_FILE).write_text(json.dumps(record))
+
+
+def load_splits(folder: Path) -> Any:
+    try:
+        return json.loads((folder / SPLITS_FILE).read_bytes())
+    except (OSError, ValueError):
+        raise InputError(
+            f"The champion has no sound {SPLITS_FILE}, so its test data is not known. Train a "
+            "model with `dossel run`, and name it with `dossel champion --to`."
+        ) from None
 
 
 def load_card(folder: Path) -> ModelCard:

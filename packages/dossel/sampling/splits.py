@@ -130,18 +130,24 @@ def _cut_shared_ground(
         for survey in surveys:
             grid, table = survey.cube.grid, tables[survey.name]
             for other in neighbours[survey.name]:
-                ground = _ground(other, tables[other.name] == split, grid)
-                # Sharing an edge is not sharing ground.
-                inner = ground.intersection(outline(grid)).buffer(-grid.transform.a / 4)
-                touched = covered(inner, grid.coarsened(CELL), touched=True)
+                touched = cells_touching(_ground(other, tables[other.name] == split, grid), grid)
                 table[touched & (table < split)] = Split.CUT
 
 
 def _ground(survey: Survey, cells: NDArray[np.bool_], seen_from: Grid) -> BaseGeometry:
-    """The imaged ground of some cells, in the CRS of another grid."""
-    grid, chosen = survey.cube.grid, cells & survey.imaged
-    found = shapes(chosen.view(np.uint8), chosen, transform=grid.coarsened(CELL).transform)
+    return ground_of(survey.cube.grid, cells & survey.imaged, seen_from)
+
+
+def ground_of(grid: Grid, cells: NDArray[np.bool_], seen_from: Grid) -> BaseGeometry:
+    """The ground of some cells, in the CRS of another grid."""
+    found = shapes(cells.view(np.uint8), cells, transform=grid.coarsened(CELL).transform)
     ground = shapely.union_all([shapely.geometry.shape(shape) for shape, _ in found])
     return shapely.make_valid(
         reprojected(ground.intersection(outline(grid)), grid.crs, seen_from.crs)
     )
+
+
+def cells_touching(ground: BaseGeometry, grid: Grid) -> NDArray[np.bool_]:
+    """Sharing an edge is not sharing ground."""
+    inner = ground.intersection(outline(grid)).buffer(-grid.transform.a / 4)
+    return covered(inner, grid.coarsened(CELL), touched=True)

@@ -1,8 +1,9 @@
 """One pass over a sample that gathers all that splits, scaling and planning need to know."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from dossel.sampling.normalisation import PixelSample
 CELL = 32
 """Side of the smallest piece of ground that is counted, dealt to a split or drawn from."""
 
-_SAMPLED_PIXELS = 16_384
+SAMPLED_PIXELS = 16_384
 _SAMPLED_FROM_SPARSE_BLOCK = 64
 
 
@@ -59,22 +60,34 @@ def survey_part(part: SurveyPart) -> Survey:
     for position in range(len(cube.classes)):
         counts[..., position] = _sum_cells(labels == position)
 
+    layers = ((band, cube.read_pixels(box, [band], common_dtype([band]))[0]) for band in bands)
+    share = SAMPLED_PIXELS / (cube.grid.height * cube.grid.width)
+    sample, places = sample_pixels(box, valid, labels, layers, share)
+    return Survey(cube, bands, _sum_cells(valid) > 0, counts, sample, places // CELL)
+
+
+def sample_pixels(
+    box: Box,
+    valid: NDArray[np.bool_],
+    labels: NDArray[np.uint8],
+    layers: Iterable[tuple[Band, NDArray[Any]]],
+    share: float,
+) -> tuple[PixelSample, NDArray[np.int64]]:
+    """A share of a box's valid pixels, and the row and column of each in its site."""
     candidates = np.flatnonzero(valid)
-    share = _SAMPLED_PIXELS / (cube.grid.height * cube.grid.width)
     floor = min(_SAMPLED_FROM_SPARSE_BLOCK, math.ceil(valid.size * share))
     size = min(len(candidates), max(floor, math.ceil(len(candidates) * share)))
     chosen = np.random.default_rng(box[:2]).choice(candidates, size, replace=False)
     rows, columns = np.divmod(chosen, box.width)
     beside = np.where(columns + 1 < box.width, columns + 1, columns - 1)
     beside = np.where(valid[rows, beside], beside, columns)
-    values, neighbours = np.empty((2, size, len(bands), len(cube.dates)), np.float32)
-    for index, band in enumerate(bands):
-        (stored,) = cube.read_pixels(box, [band], common_dtype([band]))
-        values[:, index] = stored[:, rows, columns].T * band.scale + band.offset
-        neighbours[:, index] = stored[:, rows, beside].T * band.scale + band.offset
+    drawn = [
+        [stored[:, rows, at].T * band.scale + band.offset for at in (columns, beside)]
+        for band, stored in layers
+    ]
+    values, neighbours = np.ascontiguousarray(np.moveaxis(np.array(drawn, np.float32), 0, 2))
     sample = PixelSample(values, np.abs(values - neighbours), labels[rows, columns])
-    sample_cells = np.column_stack([rows + box.top, columns + box.left]) // CELL
-    return Survey(cube, bands, _sum_cells(valid) > 0, counts, sample, sample_cells)
+    return sample, np.column_stack([rows + box.top, columns + box.left])
 
 
 def join_survey(parts: Sequence[SurveyPart], surveyed: Iterator[Survey]) -> Survey:

@@ -1,162 +1,93 @@
-"""One MLflow run. Calls go through one background thread, so training never waits for them."""
+"""One MLflow run. Its calls go through the outbox, so training never waits for them."""
 
-import logging
-import os
-import shlex
-import sqlite3
-import sys
 import time
-from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
-from urllib.parse import quote
+from typing import Any
 
-from dossel import __version__
-from dossel.errors import InputError, without_credentials
+from dossel.cube.store.folders import Folder
 from dossel.tracking.names import flat_settings
+from dossel.tracking.outbox import Outbox
+from dossel.tracking.store import RunName
 
-# MLflow reads these as it is imported. By default it retries a dead server for minutes.
-_DEFAULTS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-}
+_KEY_FILE = "mlflow-key"
 
 
+@dataclass(frozen=True)
 class TrackedRun:
-    """Logs to `MLFLOW_TRACKING_URI`, or else to SQLite in `folder`.
+    outbox: Outbox
+    name: RunName
 
-    The run's id is kept in `id_file`, so that resumed training goes on in the same run.
-    """
-
-    def __init__(self, experiment: str, folder: Path, id_file: Path) -> None:
-        given = os.environ.get("MLFLOW_TRACKING_URI")
-        self._artifacts = None if given else folder / "artifacts"
-        self._uri = given or f"sqlite:///{quote(str(folder / 'mlflow.db'), safe='/ ')}"
-        self._experiment, self._id_file = experiment, id_file
-        self._thread = ThreadPoolExecutor(1)
-        self._calls: list[Future[Any]] = []
-        self._run_id = self._experiment_id = ""
-
-    def __enter__(self) -> Self:
-        for name, value in _DEFAULTS.items():
-            os.environ.setdefault(name, value)
-        self._start()
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, _: object, __: TracebackType | None
-    ) -> None:
-        status = (
-            "FINISHED" if kind is None else "FAILED" if issubclass(kind, Exception) else "KILLED"
+    def child(self, number: int, title: str) -> "TrackedRun":
+        own = self.name
+        return TrackedRun(
+            self.outbox, RunName(own.experiment, f"{own.key}-{number}", title, own.key)
         )
-        self._calls.append(self._thread.submit(self._client.set_terminated, self._run_id, status))
-        self._thread.shutdown()
-        for call in self._calls:
-            if kind is None and (error := call.exception()):
-                raise self._unreachable(error, "The results are complete in the output folder. ")
 
-    def _start(self) -> None:
-        from mlflow import MlflowClient
-        from mlflow.exceptions import MlflowException
-
-        for logger in "mlflow", "alembic":
-            logging.getLogger(logger).setLevel(logging.ERROR)
-        try:
-            if self._artifacts:
-                self._artifacts.mkdir(parents=True, exist_ok=True)
-            self._client = MlflowClient(self._uri)
-            if self._artifacts:
-                _follow_move(self._artifacts)
-            run = None
-            with suppress(FileNotFoundError, MlflowException):
-                run = self._client.get_run(self._id_file.read_text())
-                self._client.update_run(run.info.run_id, "RUNNING")
-            if run is None or run.info.lifecycle_stage != "active":
-                run = self._client.create_run(
-                    self._find_experiment(), tags={"dossel.version": __version__}
-                )
-            curve = self._client.get_metric_history(run.info.run_id, "epoch/loss")
-            self._epochs_logged = {point.step for point in curve}
-        except InputError:
-            raise
-        except Exception as error:  # each kind of store has errors of its own
-            raise self._unreachable(error) from None
-        self._run_id, self._experiment_id = run.info.run_id, run.info.experiment_id
-        self._id_file.parent.mkdir(parents=True, exist_ok=True)
-        self._id_file.write_text(self._run_id)
-
-    def _find_experiment(self) -> str:
-        if experiment := self._client.get_experiment_by_name(self._experiment):
-            if experiment.lifecycle_stage != "active":
-                raise InputError(
-                    f"The MLflow experiment '{self._experiment}' was deleted. Change the "
-                    f"name, or run `mlflow experiments restore -x {experiment.experiment_id}`."
-                )
-            return str(experiment.experiment_id)
-        location = self._artifacts.as_uri() if self._artifacts else None
-        kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI shows LLM traces
-        return self._client.create_experiment(self._experiment, location, kind)
-
-    def _unreachable(self, error: BaseException, comfort: str = "") -> InputError:
-        way_out = (
-            "Mend or move that file."
-            if self._artifacts
-            else "Check MLFLOW_TRACKING_URI, or unset it to track in the output folder."
-        )
-        cause = without_credentials(f"Cannot log to MLflow at {self._uri} ({error})")
-        return InputError(f"{cause:.600}. {comfort}{way_out}")
-
-    def _later(self, method: str, *arguments: Any, **options: Any) -> None:
-        call = getattr(self._client, method)
-        self._calls.append(self._thread.submit(call, self._run_id, *arguments, **options))
+    def set_status(self, status: str) -> None:
+        self.outbox.send("set_status", self.name, status=status)
 
     def log_settings(self, settings: Mapping[str, Any], tags: Mapping[str, str]) -> None:
         """Tags may change when a run is resumed, and parameters may not."""
-        from mlflow.entities import Param, RunTag
-
-        params = [Param(*setting) for setting in flat_settings(settings)]
-        self._later("log_batch", params=params, tags=[RunTag(*tag) for tag in tags.items()])
+        params = dict(flat_settings(settings))
+        self.outbox.send("log_values", self.name, params=params, tags=tags, metrics=[])
 
     def log_metrics(self, metrics: Iterable[tuple[str, float | None]], step: int = 0) -> None:
-        from mlflow.entities import Metric
+        self.outbox.send(
+            "log_values", self.name, params={}, tags={}, metrics=_points(metrics, step)
+        )
 
-        now = int(time.time() * 1000)
-        known = [Metric(name, value, now, step) for name, value in metrics if value is not None]
-        self._later("log_batch", metrics=known)
+    def log_epoch(self, number: int, curves: Mapping[str, float | None], *, again: bool) -> None:
+        """`again` marks one that may have been logged before."""
+        named = [(f"epoch/{name}", value) for name, value in curves.items()]
+        if again:
+            self.outbox.send("log_epoch", self.name, metrics=_points(named, number))
+        else:
+            self.log_metrics(named, number)
 
-    def log_epoch(self, number: int, curves: Mapping[str, float | None]) -> None:
-        if number not in self._epochs_logged:
-            self.log_metrics(((f"epoch/{name}", value) for name, value in curves.items()), number)
+    @contextmanager
+    def files(self) -> Iterator[Path]:
+        """Logs what is put into the folder."""
+        folder = self.outbox.new_folder()
+        yield folder
+        self.outbox.send("log_files", self.name, folder=folder.name)
 
-    def log_folder(self, folder: Path) -> None:
-        self._later("log_artifacts", str(folder))
+    def register(self, tags: Mapping[str, str], *, crown: bool) -> None:
+        self.outbox.send("register", self.name, tags=tags, crown=crown)
 
     @property
     def run_id(self) -> str:
-        return self._run_id
+        return self.outbox.store.run_id(self.name)
 
     @property
     def how_to_view(self) -> str:
-        """A link to the run on a server, or the command that serves the MLflow UI."""
-        uri = without_credentials(self._uri)
-        if uri.startswith(("http://", "https://")):
-            return f"{uri.rstrip('/')}/#/experiments/{self._experiment_id}/runs/{self._run_id}"
-        beside = Path(sys.executable).with_name("mlflow")
-        command = [str(beside) if beside.exists() else "mlflow", "ui", "--backend-store-uri", uri]
-        return f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join(command)}"
+        return self.outbox.store.how_to_view(self.name)
 
 
-def _follow_move(artifacts: Path) -> None:
-    """MLflow stores absolute paths and has no call to change them, but output folders get moved."""
-    here = artifacts.as_uri()
-    with closing(sqlite3.connect(artifacts.with_name("mlflow.db"))) as database, database:
-        query = "SELECT artifact_location FROM experiments WHERE artifact_location LIKE ?"
-        for (before,) in database.execute(query, ["file:%/mlflow/artifacts"]).fetchall():
-            for table, column in ("experiments", "artifact_location"), ("runs", "artifact_uri"):
-                update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
-                database.execute(update, [before, here])
+@contextmanager
+def tracked_run(
+    outbox: Outbox, experiment: str, folder: Folder, title: str | None = None
+) -> Iterator[TrackedRun]:
+    """Its key is kept in `folder`, so that resumed work goes on in the same run."""
+    key = (folder.read(_KEY_FILE) or uuid.uuid4().hex.encode()).decode()
+    folder.write(_KEY_FILE, key.encode())
+    run = TrackedRun(outbox, RunName(experiment, key, title))
+    try:
+        outbox.store.run_id(run.name)
+    except Exception as error:  # each kind of store has errors of its own
+        raise outbox.store.unreachable(error) from None
+    run.set_status("RUNNING")
+    try:
+        yield run
+    except BaseException as error:
+        run.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
+        raise
+    run.set_status("FINISHED")
+
+
+def _points(metrics: Iterable[tuple[str, float | None]], step: int) -> list[list[Any]]:
+    now = int(time.time() * 1000)
+    return [[name, float(value), now, step] for name, value in metrics if value is not None]

@@ -1,11 +1,10 @@
 """The state of a run after an epoch, from which it can carry on exactly."""
 
-import os
+import io
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -13,6 +12,14 @@ from torch import Tensor
 from dossel.errors import InputError
 
 FORMAT_VERSION = 1
+CHECKPOINT = "checkpoint.pt"
+
+
+class Shelf(Protocol):
+    """A folder that the workers and the driver all reach."""
+
+    def read(self, key: str) -> bytes | None: ...
+    def write(self, key: str, content: bytes, *, durably: bool = ...) -> None: ...
 
 
 class Epoch(NamedTuple):
@@ -39,24 +46,20 @@ def kept_epoch(history: Sequence[Epoch]) -> Epoch:
     return next(epoch for epoch in reversed(history) if epoch.kept)
 
 
-def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def save_checkpoint(shelf: Shelf, checkpoint: Checkpoint) -> None:
     """A kill at any moment leaves either the old checkpoint or the new one."""
-    history = [epoch._asdict() for epoch in checkpoint.history]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_suffix(".partial")
-    with unfinished.open("wb") as file:
-        torch.save({**vars(checkpoint), "history": history, "format_version": FORMAT_VERSION}, file)
-        file.flush()
-        os.fsync(file.fileno())
-    unfinished.replace(path)
+    history, file = [epoch._asdict() for epoch in checkpoint.history], io.BytesIO()
+    torch.save({**vars(checkpoint), "history": history, "format_version": FORMAT_VERSION}, file)
+    shelf.write(CHECKPOINT, file.getvalue(), durably=True)
 
 
-def load_checkpoint(path: Path) -> Checkpoint | None:
-    if not path.exists():
+def load_checkpoint(shelf: Shelf) -> Checkpoint | None:
+    if (stored := shelf.read(CHECKPOINT)) is None:
         return None
+    path = f"{shelf}/{CHECKPOINT}"
     try:
-        content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-    except (RuntimeError, pickle.UnpicklingError, EOFError, OSError):
+        content: dict[str, Any] = torch.load(io.BytesIO(stored), "cpu", weights_only=True)
+    except (RuntimeError, pickle.UnpicklingError, EOFError, ValueError):
         raise InputError(f"The checkpoint {path} is damaged. Delete it to train afresh.") from None
     if (version := content.pop("format_version")) > FORMAT_VERSION:
         raise InputError(

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dossel.errors import InputError
-from dossel.training.checkpoint import Checkpoint, Epoch, save_checkpoint
+from dossel.training.checkpoint import Checkpoint, Epoch, Shelf, save_checkpoint
 from dossel.training.device import Device
 from dossel.training.optimisers import Schedule
 from dossel.training.step import Stepper
@@ -58,7 +57,7 @@ def train(
     *,
     device: Device,
     team: Team,
-    checkpoint_path: Path,
+    shelf: Shelf,
     resume: Checkpoint | None,
     report: Callable[[Event], None],
     compiled: bool = False,
@@ -116,7 +115,7 @@ def train(
             if kept:
                 best_weights = weights
             state = stepper.optimiser.state_dict()["state"]
-            save_checkpoint(checkpoint_path, Checkpoint(history, weights, state, best_weights))
+            save_checkpoint(shelf, Checkpoint(history, weights, state, best_weights))
             report(history[-1])
     return network
 

@@ -1,111 +1,118 @@
 """One training with given data and settings: its folder, and its run in MLflow."""
 
 import hashlib
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from dossel.config.chips import ChipPipeline
 from dossel.config.loading import write_pipeline
-from dossel.config.schema import Pipeline
-from dossel.cube.store.folders import DiskFolder
+from dossel.cube.store.folders import Folder
 from dossel.fingerprints import fingerprint
+from dossel.inference.arrays import signature
 from dossel.inference.results import MAP_FOLDERS
+from dossel.models.folder import load_any_card
 from dossel.progress import Progress
 from dossel.report.drawing import Picture
-from dossel.sampling.chip_plan import ChipPlan
-from dossel.sampling.plan import Plan
+from dossel.tracking.flavour import add_flavour
 from dossel.tracking.names import flat_metrics
-from dossel.tracking.run import TrackedRun
-from dossel.training.checkpoint import Checkpoint, Epoch, kept_epoch
-from dossel.training.loop import Recipe
-from dossel.training.task import Task
-from dossel.workflows.compute import Workers
-from dossel.workflows.fitting import FIRST_WEIGHTS, fit
+from dossel.tracking.outbox import Outbox
+from dossel.tracking.run import TrackedRun, tracked_run
+from dossel.tracking.store import Store
+from dossel.training.checkpoint import Epoch
+from dossel.workflows.fitting import Trainer
+from dossel.workflows.stages import AnyPipeline, Conclusion, Prepared, Setting, score_name
 from dossel.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Attempt:
-    pipeline: Pipeline | ChipPipeline
-    workspace: Workspace
-    workers: Workers
+    prepared: Prepared
     data: str
-    folder: Path
+    workspace: Workspace
+    setting: Setting
+    folder: Folder
     tracked: TrackedRun
 
-    @property
-    def facts(self) -> dict[str, str]:
-        return {
-            "Ran on": str(self.workers),
+    def carry_out(self) -> Conclusion:
+        """Train, and stage the results."""
+        prepared, workers = self.prepared, self.setting.workers
+
+        def log(epoch: Epoch, again: bool) -> None:
+            self.tracked.log_epoch(epoch.number, curves(epoch, prepared.pipeline), again=again)
+
+        trainer = Trainer(self.folder, prepared.first, workers, self.setting.progress, log)
+        learnt = prepared.learn(trainer)
+        self.tracked.log_settings({"used": learnt.used}, {})
+        start = prepared.pipeline.train.start_from
+        facts = {
+            **({"Started from": start} if start else {}),
+            "Ran on": str(workers),
             "Data fingerprint": self.data,
             "MLflow run": self.tracked.run_id,
         }
+        return prepared.conclude(learnt, facts, self.workspace, self.setting)
 
-    def train(
-        self, recipe: Recipe, task: Task, plan: Plan | ChipPlan, progress: Progress
-    ) -> Checkpoint:
-        score = "val_" + re.sub(r"\W", "_", task.score_name.lower())
+    def log_results(self, found: Conclusion) -> None:
+        self.tracked.log_metrics(flat_metrics(found.metrics))
+        log_staged(self.tracked, self.workspace, self.prepared.pipeline, found.pictures)
 
-        used = {
-            "optimiser": recipe.optimiser,
-            "lr": recipe.lr,
-            "window": plan.window,
-            "steps": plan.steps,
-        }
-        self.tracked.log_settings({"used": used}, {})
 
-        def log(epoch: Epoch) -> None:
-            curves = {"loss": epoch.loss, "val_loss": epoch.val_loss, score: epoch.val_score}
-            self.tracked.log_epoch(
-                epoch.number, curves | {"lr": epoch.lr, "seconds": epoch.seconds}
-            )
-
-        return fit(recipe, task, plan, self.folder / "checkpoint.pt", self.workers, progress, log)
-
-    def log_results(self, metrics: Mapping[str, Any], pictures: Mapping[str, Picture]) -> None:
-        """All that is staged but the maps, which can be very large."""
-        self.tracked.log_metrics(flat_metrics(metrics))
-        folder, rasters = self.folder / "artifacts", shutil.ignore_patterns(*MAP_FOLDERS)
-        shutil.copytree(self.workspace.staged, folder, ignore=rasters, dirs_exist_ok=True)
-        write_pipeline(self.pipeline, folder / "pipeline.yaml")
-        (folder / "figures").mkdir(exist_ok=True)
-        for name, picture in pictures.items():
-            file = f"{name.replace('/', '-')}.{picture.kind}"
-            (folder / "figures" / file).write_bytes(picture.content)
-        self.tracked.log_folder(folder)
+def open_outbox(workspace: Workspace, progress: Progress) -> Outbox:
+    return Outbox(Store(workspace.home), workspace.private / "outbox", progress)
 
 
 @contextmanager
 def open_attempt(
-    pipeline: Pipeline | ChipPipeline,
-    workspace: Workspace,
-    workers: Workers,
-    data: str,
-    first: bytes | None,
+    prepared: Prepared, data: str, workspace: Workspace, setting: Setting, outbox: Outbox
 ) -> Iterator[Attempt]:
-    """One that was cut short is taken up again. `first` are the first weights, as safetensors."""
-    settings = pipeline.model_dump(mode="json", exclude={"compute"})
-    begun = first and hashlib.sha256(first).hexdigest()
-    folder = workspace.private / "training" / fingerprint([data, settings, begun])
-    if first:
-        DiskFolder(folder).write(FIRST_WEIGHTS, first)
-    with TrackedRun(pipeline.name, workspace.out / "mlflow", folder / "mlflow-run") as tracked:
-        tags = {"workers": str(workers), "mlflow.note.content": pipeline.description or ""}
+    """One that was cut short is taken up again."""
+    pipeline, first = prepared.pipeline, prepared.first
+    settings, begun = settings_of(pipeline), first and hashlib.sha256(first).hexdigest()
+    folder = workspace.private / "training" / fingerprint([data, settings, begun, prepared.splits])
+    with tracked_run(outbox, pipeline.name, folder) as tracked:
+        tags = {"workers": str(setting.workers), "mlflow.note.content": pipeline.description or ""}
         tracked.log_settings({**settings, "data_fingerprint": data}, tags)
-        yield Attempt(pipeline, workspace, workers, data, folder, tracked)
-    shutil.rmtree(folder)
+        yield Attempt(prepared, data, workspace, setting, folder, tracked)
+    folder.clear()
 
 
-def training_fact(recipe: Recipe, history: list[Epoch], samples: str) -> dict[str, str]:
-    if not history:
-        return {}
+def settings_of(pipeline: AnyPipeline) -> dict[str, Any]:
+    """Those that bear on the result."""
+    return pipeline.model_dump(mode="json", exclude={"compute"})
+
+
+def version_tags(pipeline: AnyPipeline, data: str) -> dict[str, str]:
+    """By these, retraining tells whether anything is new, and whether it can build on a model."""
+    settings = settings_of(pipeline) | {"description": None}
+    return {"inputs": fingerprint([data, settings]), "model": fingerprint(settings["model"])}
+
+
+def curves(epoch: Epoch, pipeline: AnyPipeline) -> dict[str, float | None]:
     return {
-        "Training": f"{len(history)} epochs of {recipe.steps} steps, each of {recipe.batch} "
-        f"{samples}; {recipe.optimiser} at {recipe.lr}, {recipe.schedule.name}; "
-        f"seed {recipe.seed}. The weights are those of epoch {kept_epoch(history).number}."
+        "loss": epoch.loss,
+        "val_loss": epoch.val_loss,
+        f"val_{score_name(pipeline)}": epoch.val_score,
+        "lr": epoch.lr,
+        "seconds": epoch.seconds,
     }
+
+
+def log_staged(
+    tracked: TrackedRun,
+    workspace: Workspace,
+    pipeline: AnyPipeline,
+    pictures: Mapping[str, Picture],
+) -> None:
+    """All but the maps, which can be very large."""
+    with tracked.files() as folder:
+        rasters = shutil.ignore_patterns(*MAP_FOLDERS)
+        shutil.copytree(workspace.staged, folder, ignore=rasters, dirs_exist_ok=True)
+        write_pipeline(pipeline, folder / "pipeline.yaml")
+        (folder / "figures").mkdir()
+        for name, picture in pictures.items():
+            file = f"{name.replace('/', '-')}.{picture.kind}"
+            (folder / "figures" / file).write_bytes(picture.content)
+        if (model := folder / "model").exists():
+            add_flavour(model, *signature(load_any_card(model)))

@@ -17,7 +17,7 @@ from dossel.report.examples import chip_picture
 from dossel.tables import append_rows
 from dossel.workflows.compute import hire_workers, with_workers
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.workspace import disk_folder, open_workspace
 
 
 def cut_chips(
@@ -38,7 +38,7 @@ def cut_chips(
     for site in sources:
         chip_shape(site.name, site.grid, settings)
     with (
-        hire_workers(pipeline.compute, address, need_gpus=False) as hired,
+        hire_workers(pipeline.compute, address, disk_folder(out), need_gpus=False) as hired,
         open_workspace(out) as workspace,
     ):
         workspace.check_clear(sources)

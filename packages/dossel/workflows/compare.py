@@ -112,7 +112,9 @@ def _predicted(
         load_card(model)
     runs = []
     for name, model in models.items():
-        mapped = open_maps(predict(model, pipeline, out / "predictions" / name, **options).out)
+        mapped = open_maps(
+            Path(predict(model, pipeline, out / "predictions" / name, **options).out)
+        )
         index = model.parent / INDEX
         earlier = json.loads(index.read_bytes())["seconds"] if index.exists() else {}
         runs.append(replace(mapped, seconds={**earlier, **mapped.seconds}))

@@ -14,7 +14,7 @@ from dossel.cube.build import Piece, plan_pieces, what_went_in
 from dossel.cube.labels.sources import LabelSet
 from dossel.cube.scenes.composite import SceneDate
 from dossel.cube.sources import DateSources, SiteSources, SourceFinder
-from dossel.cube.store.folders import DiskFolder, Folder, Place, open_folder, storage_faults
+from dossel.cube.store.folders import Folder, Place, open_folder, storage_faults
 from dossel.cube.store.layout import Cube, date_part, label_part
 from dossel.cube.store.staging import Update, marker, publish, start_update
 from dossel.errors import InputError, listing
@@ -44,9 +44,10 @@ def build_cubes(
     folder, shown = open_folder(out), Progress(show=progress)
     sources = find_all_sources(pipeline, shown)
     with ExitStack() as stack:
-        hired = stack.enter_context(hire_workers(pipeline.compute, address, need_gpus=False))
-        if isinstance(folder, DiskFolder):
-            stack.enter_context(open_workspace(folder.path)).check_clear(sources)
+        hired = stack.enter_context(
+            hire_workers(pipeline.compute, address, folder, need_gpus=False)
+        )
+        stack.enter_context(open_workspace(folder)).check_clear(sources)
         staged = stage_cubes(sources, folder, hired, shown)
         draw_cubes(staged, folder, hired, shown)
         return publish_cubes(staged)
@@ -112,6 +113,9 @@ def stage_cubes(
         progress.note(f"Reusing {kept} of {kept + len(dates)} dates in the cubes")
 
     staged = {site.name: StagedCube(u, {}) for site, u in zip(sources, updates, strict=True)}
+    if dates or labels:
+        files = (file for site in sources for file in site.local_files)
+        workers = workers.reading(files, progress)
     if dates:
         waiting = any(scenes.remote for scenes in filter(None, map(_scenes, dates)))
         spread = workers.for_blocks(progress, waiting=waiting)

@@ -25,7 +25,7 @@ from dossel.tables import append_rows
 from dossel.workflows.compute import hire_workers, with_workers
 from dossel.workflows.cubes import StagedCube, draw_cubes, publish_cubes, stage_cubes
 from dossel.workflows.inventory import inputs_of
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.workspace import disk_folder, open_workspace
 
 _NO_DRIVER = "no driver given"
 
@@ -50,7 +50,7 @@ def find_events(
     crs = parse_crs(pipeline.data.crs) if pipeline.data else None
     finder = EventFinder(settings, pipeline.folder, crs)
     with (
-        hire_workers(pipeline.compute, address, need_gpus=False) as hired,
+        hire_workers(pipeline.compute, address, disk_folder(out), need_gpus=False) as hired,
         open_workspace(out) as workspace,
     ):
         workspace.check_clear([])

@@ -1,20 +1,21 @@
 """Runs the training loop on the workers, and shows how it goes."""
 
 import shutil
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import nn
 
 from dossel.config.fitting import Fitting
 from dossel.config.schema import Compute
+from dossel.cube.store.folders import Folder, storage_faults
 from dossel.errors import InputError
 from dossel.parallel import Spread, Threads, usable_cores
 from dossel.progress import Progress
@@ -35,6 +36,7 @@ _CACHE_SHARE = 0.25
 _CHIP_CACHE_BYTES = 2**27  # chips stream faster than any network takes them
 _PIXELS_THAT_REPAY_COMPILING = 2e10  # it takes half a minute, and saves a quarter of each step
 _MOST_READERS = 8
+_TRIES_AT_AN_EPOCH = 3
 
 
 class Stride(NamedTuple):
@@ -87,19 +89,23 @@ class TrainingJob:
     recipe: Recipe
     task: Task
     plan: Plan | ChipPlan
-    checkpoint_path: Path
+    folder: Folder
+    """Holds the first weights and the checkpoint."""
     compute: Compute
     use_gpu: bool
     on_ray: bool
+    sharers: int = 1
+    cores: int = 4096
+    """The most that a machine has for Ray. A container sees all of its host's."""
 
     def __call__(
         self, team: Team, report: Callable[[Event], None]
     ) -> tuple[nn.Module, WindowFeed | ChipFeed]:
         device = choose_device(self.use_gpu, self.compute.precision)
         keep_freed_memory()
-        threads = max(1, usable_cores() // team.local_size)
-        resume = load_checkpoint(self.checkpoint_path)
-        first = self.checkpoint_path.with_name(FIRST_WEIGHTS)
+        threads = max(1, min(usable_cores(), self.cores) // (team.local_size * self.sharers))
+        resume = load_checkpoint(self.folder)
+        first = None if resume else self.folder.read(FIRST_WEIGHTS)
         epochs = range(len(resume.history) if resume else 0, self.recipe.epochs)
         readers = block_readers(self.plan, team, threads, self.on_ray)
         how = epochs, team, device, readers, self._cache_bytes(device, team)
@@ -108,17 +114,17 @@ class TrainingJob:
             if isinstance(self.plan, Plan)
             else ChipFeed(self.plan, *how)
         )
-        with repeatable(threads), closing(feed):
+        with _memory_faults(self.recipe), repeatable(threads), closing(feed):
             network = train(
                 self.recipe,
                 self.task,
                 feed,
                 device=device,
                 team=team,
-                checkpoint_path=self.checkpoint_path,
+                shelf=self.folder,
                 resume=resume,
                 report=report,
-                first_weights=load_file(first) if first.exists() else None,
+                first_weights=load(first) if first else None,
                 compiled=self._worth_compiling(team, len(epochs)),
             )
         return network, feed
@@ -137,8 +143,22 @@ class TrainingJob:
         if isinstance(self.plan, ChipPlan):
             return _CHIP_CACHE_BYTES
         if device.is_gpu:
-            return _CACHE_SHARE * torch.cuda.mem_get_info(device.place)[0]
-        return _CACHE_SHARE * psutil.virtual_memory().available / team.local_size
+            return _CACHE_SHARE * torch.cuda.mem_get_info(device.place)[0] / self.sharers
+        return _CACHE_SHARE * psutil.virtual_memory().available / (team.local_size * self.sharers)
+
+
+@contextmanager
+def _memory_faults(recipe: Recipe) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        refused = "can't allocate memory" in str(error)  # on a CPU, torch has no error of its own
+        if not (refused or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        raise InputError(
+            f"Training ran out of memory. Lower train.batch, which is {recipe.batch}, or "
+            "train.window."
+        ) from None
 
 
 def block_readers(plan: Plan | ChipPlan, team: Team, threads: int, on_ray: bool) -> Spread:
@@ -153,52 +173,74 @@ def block_readers(plan: Plan | ChipPlan, team: Team, threads: int, on_ray: bool)
         largest = max(block.nbytes for block in plan.blocks)
     else:
         largest = max(READ_BYTES, team.share_of(plan.batch) * plan.training.chip_bytes)
-    return RayData(readers, buffer_bytes=2 * (lanes + readers) * largest)
+    return RayData(readers, buffer_bytes=2 * (lanes + readers) * largest, nearby=True)
 
 
-def fit(
-    recipe: Recipe,
-    task: Task,
-    plan: Plan | ChipPlan,
-    checkpoint_path: Path,
-    workers: Workers,
-    progress: Progress,
-    on_epoch: Callable[[Epoch], None],
-) -> Checkpoint:
-    """Train, or carry on from the checkpoint, and return the last one."""
-    if resume := load_checkpoint(checkpoint_path):
-        progress.note(f"Resuming after epoch {len(resume.history)} of {recipe.epochs}")
-        for epoch in resume.history:  # a kill may have come before it was logged
-            on_epoch(epoch)
-        if recipe.is_done(resume.history):
-            return resume
-    cluster = workers.cluster(progress)
-    job = TrainingJob(
-        recipe, task, plan, checkpoint_path, workers.settings, workers.use_gpu, bool(cluster)
-    )
-    with progress.stage(f"Training on {workers}", recipe.epochs * recipe.steps) as reach:
+@dataclass(frozen=True)
+class Trainer:
+    folder: Folder
+    first: bytes | None
+    """The first weights, as safetensors. None where they are random."""
+    workers: Workers
+    progress: Progress
+    on_epoch: Callable[[Epoch, bool], None]
+    """Also told whether the epoch comes from a checkpoint."""
 
-        def report(event: Event) -> None:
-            if isinstance(event, Epoch):
+    def __call__(self, recipe: Recipe, task: Task, plan: Plan | ChipPlan) -> Checkpoint:
+        """Train, or carry on from the checkpoint, and return the last one."""
+        tries: Counter[int] = Counter()
+        while True:
+            resume = load_checkpoint(self.folder)
+            history = resume.history if resume else []
+            if resume:
+                self.progress.note(f"Resuming after epoch {len(history)} of {recipe.epochs}")
+            for epoch in history:  # a kill may have come before it was passed on
+                self.on_epoch(epoch, True)
+            if resume and recipe.is_done(history):
+                return resume
+            if self.first and not resume:
+                with storage_faults("write to", self.folder):
+                    self.folder.write(FIRST_WEIGHTS, self.first)
+            tries[len(history)] += 1
+            last = tries[len(history)] == _TRIES_AT_AN_EPOCH
+            if self._train(recipe, task, plan, again=tries.total() > 1, last=last):
+                finished = load_checkpoint(self.folder)
+                assert finished
+                return finished
+
+    def _train(
+        self, recipe: Recipe, task: Task, plan: Plan | ChipPlan, *, again: bool, last: bool
+    ) -> bool:
+        """False where a worker was lost."""
+        workers, progress = self.workers, self.progress
+        cluster = workers.cluster(progress)
+        how = workers.settings, workers.use_gpu, bool(cluster), workers.sharers
+        job = TrainingJob(recipe, task, plan, self.folder, *how)
+        with progress.stage(f"Training on {workers}", recipe.epochs * recipe.steps) as reach:
+
+            def report(event: Event) -> None:
+                if not isinstance(event, Epoch):
+                    return reach(event)
                 score = "undefined" if event.val_score is None else f"{event.val_score:.3f}"
                 progress.note(
                     f"Epoch {event.number}/{recipe.epochs}: loss {event.loss:.3f}, "
                     f"validation {task.score_name} {score}, {event.seconds:.1f} s"
                 )
-                on_epoch(event)
-            else:
-                reach(event)
+                return self.on_epoch(event, False)
 
-        if cluster:
-            from dossel.distributed.train import run_on_workers
+            if cluster is None:
+                job(Team(), report)
+                return True
+            from dossel.distributed.train import WorkerLostError, run_on_workers
 
-            run_on_workers(job, cluster, workers.count, workers.use_gpu, report)
-        else:
-            job(Team(), report)
-    finished = load_checkpoint(checkpoint_path)
-    if finished is None:
-        raise InputError(
-            f"The workers' checkpoint {checkpoint_path} cannot be seen from here. "
-            "Give an --out on a file system that all nodes share."
-        )
-    return finished
+            if not cluster.scratch and any(cluster.nodes):
+                job = replace(job, cores=max(cluster.nodes))
+            fewer = again and not cluster.scratch  # a node may be gone for good
+            try:
+                run_on_workers(job, cluster, workers.count, workers.use_gpu, report, or_fewer=fewer)
+            except WorkerLostError:
+                if last:
+                    raise
+                progress.note("A worker was lost. Training starts again on those that can be had")
+                return False
+        return True

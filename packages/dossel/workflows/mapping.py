@@ -18,12 +18,14 @@ from dossel.cube.ground import grid_name, pixel_hectares
 from dossel.cube.regions import region_masks
 from dossel.evaluation.counts import Counts, Tally
 from dossel.evaluation.metrics import mapped_hectares, summarise
+from dossel.fingerprints import file_fingerprint, fingerprint
 from dossel.inference.cog import map_writer
+from dossel.inference.journal import Journal
 from dossel.inference.loading import LazyNetwork
-from dossel.inference.mapper import Mapper, MapPiece, MapRequest, decide
+from dossel.inference.mapper import Mapper, MapPiece, MapRequest
 from dossel.inference.results import MapEntry
-from dossel.inference.tiles import stitch, tile_groups
-from dossel.models.folder import ModelCard, load_card, load_network
+from dossel.inference.tiles import tile_groups
+from dossel.models.folder import WEIGHTS_FILE, load_card, load_network
 from dossel.progress import Progress
 from dossel.report.preview import Preview
 from dossel.sampling.splits import Split, SplitTable
@@ -31,6 +33,7 @@ from dossel.sampling.survey import CELL, Survey, cells_to_pixels
 from dossel.training.device import repeatable
 from dossel.workflows.cautions import cautions
 from dossel.workflows.compute import Workers
+from dossel.workflows.workspace import Workspace
 
 MOST_PREVIEWS = 8
 
@@ -76,20 +79,30 @@ def map_sites(
     model: Path,
     sites: Sequence[SiteToMap],
     tiling: Map,
-    out: Path,
+    workspace: Workspace | None,
     workers: Workers,
     progress: Progress,
 ) -> Outcome:
+    """Without a workspace, the sites are only scored."""
     card = load_card(model)
     outcome = Outcome(
         card.classes, notes=cautions([site.survey for site in sites], card.normalisation)
     )
     if len(sites) > MOST_PREVIEWS:
         outcome.notes.append(f"The report pictures the first {MOST_PREVIEWS} of {len(sites)} maps.")
-    requests = [_requests(site.survey, card, tiling) for site in sites]
-    flat = [request for of_site in requests for request in of_site]
+    how = file_fingerprint(model / WEIGHTS_FILE), card, tiling, workers.settings.precision
+    journals, flat = [], []
+    for site in sites:
+        cube = site.survey.cube
+        key = fingerprint([how, cube.name, cube.fingerprint])
+        groups = tile_groups(cube.grid.box, tiling.tile, tiling.overlap)
+        journals.append(Journal.of(workspace.journals / key if workspace else None, groups))
+        scaling = card.normalisation.scaling(site.survey.sample, site.survey.bands)
+        flat += [MapRequest(cube, site.survey.bands, scaling, g) for g in journals[-1].wanted]
+    if kept := sum(len(journal.kept) for journal in journals):
+        progress.note(f"Mapping: resuming after {kept} pieces")
     mapper = Mapper(
-        LazyNetwork(partial(load_network, model), workers.use_gpu, workers.settings.precision),
+        LazyNetwork(load_network(model), workers.use_gpu, workers.settings.precision),
         len(card.classes),
         tiling.overlap,
         tiling.flips,
@@ -101,25 +114,21 @@ def map_sites(
         closing(spread(mapper, flat)) as results,
         closing(progress.track("Mapping", results, len(flat))) as sums,
     ):
-        for site, of_site in zip(sites, requests, strict=True):
-            parts = ((request.group, next(sums)) for request in of_site)
-            _take_in(site, (decide(box, scores) for box, scores in stitch(parts)), out, outcome)
+        for site, journal in zip(sites, journals, strict=True):
+            _take_in(site, journal.pieces(sums), workspace, outcome)
         next(sums, None)  # ends the stage
     outcome.seconds["mapping"] = round(time.monotonic() - started, 1)
     return outcome
 
 
-def _requests(survey: Survey, card: ModelCard, tiling: Map) -> list[MapRequest]:
-    scaling = card.normalisation.scaling(survey.sample, survey.bands)
-    groups = tile_groups(survey.cube.grid.box, tiling.tile, tiling.overlap)
-    return [MapRequest(survey.cube, survey.bands, scaling, group) for group in groups]
-
-
-def _take_in(site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Outcome) -> None:
+def _take_in(
+    site: SiteToMap, pieces: Iterator[MapPiece], workspace: Workspace | None, outcome: Outcome
+) -> None:
     cube = site.survey.cube
     preview = Preview(cube, _caption(site)) if len(outcome.previews) < MOST_PREVIEWS else None
     with ExitStack() as stack:
         if site.written:
+            assert workspace
             tested = Split.TEST in site.scored
             outcome.maps.append(
                 MapEntry(
@@ -127,7 +136,7 @@ def _take_in(site: SiteToMap, pieces: Iterator[MapPiece], out: Path, outcome: Ou
                 )
             )
             write = stack.enter_context(
-                map_writer(out, cube.name, cube.grid, outcome.classes, tested)
+                map_writer(workspace.staged, cube.name, cube.grid, outcome.classes, tested)
             )
         for piece in pieces:
             reference = cube.read_labels(piece.box)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import torch
 
+from dossel.config.chips import ChipPipeline
 from dossel.config.imagery import INDICES
 from dossel.config.loading import load_sites
 from dossel.config.schema import Model, Pipeline
 from dossel.config.values import Section
+from dossel.cube.store.folders import DiskFolder, Folder
 from dossel.errors import InputError
 from dossel.models.encoders import encoder_of, fetch_weights
 from dossel.models.folder import (
@@ -19,6 +21,7 @@ from dossel.models.folder import (
     weights_as_bytes,
 )
 from dossel.models.registry import Architecture, Fitted, family
+from dossel.workflows.model_sources import local_model
 from dossel.workflows.sites import check_inputs
 
 _FOR_ALL_MODELS = {"name", "inputs", "majority"}
@@ -33,11 +36,19 @@ class Start:
     card: ModelCard
 
 
-def settle_model(pipeline: Pipeline) -> tuple[Pipeline, Start | None]:
+def start_folder(pipeline: Pipeline | ChipPipeline, out: Folder) -> Path | None:
+    if not pipeline.train.start_from:
+        return None
+    folder = local_model(pipeline.train.start_from, pipeline.folder, out)
+    if isinstance(out, DiskFolder) and folder.resolve() == (out.path / "model").resolve():
+        raise InputError(f"{folder} is trained further, and would be lost. Give another --out.")
+    return folder
+
+
+def settle_model(pipeline: Pipeline, out: Folder) -> tuple[Pipeline, Start | None]:
     """Check the model's settings, and fill in `model.inputs` where they are not the user's."""
     model, train = pipeline.model, pipeline.train
-    if train.start_from:
-        folder = pipeline.folder / Path(train.start_from).expanduser()
+    if folder := start_folder(pipeline, out):
         start = Start(folder, load_card(folder))
         kept = vars(start.card.architecture) | {"inputs": start.card.bands}
         unlike = {key for key in Model.model_fields if getattr(model, key) != kept.get(key)}

@@ -1,6 +1,8 @@
 """Pretrains an encoder on unlabelled cubes by seasonal contrast, and probes it."""
 
-from dataclasses import replace
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,6 @@ from dossel.config.chips import ChipPipeline
 from dossel.config.loading import load_document, load_pipeline
 from dossel.config.schema import Model, Pipeline
 from dossel.cube.ground import pixel_metres
-from dossel.cube.store.folders import DiskFolder
 from dossel.errors import InputError
 from dossel.models.chips.backbones import checked_backbone
 from dossel.models.contrast import ContrastArchitecture
@@ -24,17 +25,19 @@ from dossel.sampling.plan import Plan, SplitSite, make_plan
 from dossel.sampling.splits import Split, assign_splits
 from dossel.sampling.survey import CELL, Survey
 from dossel.training.contrast import Contrast
-from dossel.workflows.attempt import open_attempt, training_fact
+from dossel.training.loop import Recipe
 from dossel.workflows.chip_models.modelling import Choice, choose_model
-from dossel.workflows.chip_models.run import run_chips
-from dossel.workflows.chip_models.study import read_training_table
-from dossel.workflows.compute import hire_workers
-from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.fitting import GENTLE, check_batch, recipe_of
+from dossel.workflows.chip_models.stages import examine_chips
+from dossel.workflows.chip_models.table import read_training_table
+from dossel.workflows.compute import Workers
+from dossel.workflows.cubes import StagedCube, publish_cubes
+from dossel.workflows.fitting import GENTLE, Trainer, check_batch, recipe_of
 from dossel.workflows.modelling import refuse_idle
-from dossel.workflows.results import Results, data_fingerprint, write_json
-from dossel.workflows.sites import check_imagery, check_inputs, survey_sites
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.results import write_json
+from dossel.workflows.site_inputs import SiteInputs
+from dossel.workflows.sites import check_imagery, check_inputs
+from dossel.workflows.stages import Conclusion, Learnt, Metrics, Setting, score_name
+from dossel.workflows.workspace import Workspace, open_workspace
 
 ENCODER_FILE = "encoder.safetensors"
 _LONGEST_QUEUE = 16_384
@@ -43,9 +46,7 @@ _ROOM_TO_CROP = 1.25
 _USUAL_WINDOW = 64
 
 
-def pretrain(
-    pipeline: Pipeline, out: Path | str, address: str | None, progress: Progress
-) -> Results:
+def examine_for_pretraining(pipeline: Pipeline, setting: Setting) -> "ExaminedSeasons":
     model, train, bands = pipeline.model, pipeline.train, pipeline.inputs
     refuse_idle(
         model,
@@ -56,8 +57,9 @@ def pretrain(
     check_inputs(pipeline, bands, "The encoder")
     given = encoder_weights(pipeline.folder, model.weights)
     encoder = checked_backbone(given.encoder if given else model.encoder)
-    probe = _probe_pipeline(pipeline, encoder, progress)
-    sources = find_all_sources(pipeline, progress)
+    probe = _probe_pipeline(pipeline, encoder, setting.progress)
+    inputs = SiteInputs.of(pipeline, setting)
+    sources = inputs.sources
     check_imagery(
         sources, sources[0].sample_dates, pixel_metres(sources[0].grid), f"site {sources[0].name}"
     )
@@ -68,66 +70,109 @@ def pretrain(
         )
     window = train.window or _USUAL_WINDOW
     start = Choice("cnn", encoder, [], given, model.pretrained).weights(window)
-    with hire_workers(pipeline.compute, address) as hired, open_workspace(out) as workspace:
-        check_batch(train, hired.count)
-        workspace.check_clear(sources)
-        new = stage_cubes(sources, DiskFolder(workspace.out), hired.unless_embedded(), progress)
-        cubes = [one.cube for one in new]
-        plan, places = _plan(pipeline, survey_sites(sources, cubes, bands, progress), window)
+    check_batch(train, setting.workers.count)
+    return ExaminedSeasons(pipeline, inputs, encoder, window, start, probe)
+
+
+@dataclass(frozen=True)
+class ExaminedSeasons:
+    pipeline: Pipeline
+    inputs: SiteInputs
+    encoder: str
+    window: int
+    start: EncoderWeights | None
+    probe: ChipPipeline | None
+
+    @property
+    def data(self) -> str:
+        return self.inputs.data
+
+    def prepare(self, workspace: Workspace, splits: Any = None) -> "PreparedSeasons":
+        pipeline, train, bands = self.pipeline, self.pipeline.train, self.pipeline.inputs
+        new, surveys = self.inputs.surveyed(workspace, bands)
+        plan, places = _plan(pipeline, surveys, self.window)
         # In a queue longer than the ground has places, each would meet itself as a stranger.
         queue = min(max(places, train.batch), _LONGEST_QUEUE)
         momentum = min(1 - 10 / max(train.epochs * plan.steps, 20), _SLOWEST_KEY)
-        architecture = ContrastArchitecture(encoder, len(bands), window, queue, momentum)
+        architecture = ContrastArchitecture(self.encoder, len(bands), self.window, queue, momentum)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(train.seed)
             network = architecture.build()
-        for side in (network.query, network.key) if start else ():
-            assert start
-            start.load_into(side.backbone.network, bands)
+        if self.start:
+            for side in network.query, network.key:
+                self.start.load_into(side.backbone.network, bands)
+        recipe = replace(recipe_of(train, architecture, plan.steps, GENTLE), tolerance=1)
         first = weights_as_bytes(network.state_dict())
-        with open_attempt(pipeline, workspace, hired, data_fingerprint(cubes), first) as attempt:
-            recipe = replace(recipe_of(train, architecture, plan.steps, GENTLE), tolerance=1)
-            task = Contrast(len(bands), window)
-            checkpoint = attempt.train(recipe, task, plan, progress)
-            network.load_state_dict(checkpoint.best_weights)
-            path = workspace.staged / ENCODER_FILE
-            EncoderWeights(encoder, network.query.backbone.network.state_dict(), bands).save(path)
+        return PreparedSeasons(pipeline, first, architecture, recipe, plan, self.probe, new)
 
-            starts: dict[str, Any] = {"random": {"pretrained": False}}
-            if start:
-                starts["before"] = (
-                    {"weights": str(pipeline.folder / model.weights)} if model.weights else {}
-                )
-            starts["after"] = {"weights": str(path)}
-            metrics = {}
-            for name, settings in starts.items() if probe else ():
-                assert probe
-                progress.note(f"Probing the weights: {name}")
-                probed = load_document(
-                    ChipPipeline, probe, {f"model.{k}": v for k, v in settings.items()}
-                )
-                scores = run_chips(
-                    probed, attempt.folder / "probe", None, Progress(show=False)
-                ).metrics
-                metrics[f"probe_{name}"] = next(iter(scores.values()))
-            write_json(workspace.staged / "metrics.json", metrics)
-            facts = {"Encoder": f"{encoder} on {', '.join(bands)}", "Queue": f"{queue:,} places"}
-            facts |= (
-                training_fact(recipe, checkpoint.history, f"places of {window} px") | attempt.facts
-            )
-            pictures = write_pretraining_report(
-                workspace.staged / "report.html",
-                pipeline.name,
-                metrics,
-                checkpoint.history,
-                task.score_name,
-                facts,
-            )
-            attempt.log_results(metrics, pictures)
-            publish_cubes(new)
-            workspace.publish("maps")
-    tracking = attempt.tracked.run_id, attempt.tracked.how_to_view
-    return Results(workspace.out, workspace.out / ENCODER_FILE, metrics, {}, {}, *tracking)
+
+@dataclass(frozen=True)
+class PreparedSeasons:
+    pipeline: Pipeline
+    first: bytes
+    architecture: ContrastArchitecture
+    recipe: Recipe
+    plan: Plan
+    probe: ChipPipeline | None
+    cubes: list[StagedCube]
+    splits = None
+
+    @property
+    def _task(self) -> Contrast:
+        return Contrast(len(self.pipeline.inputs), self.architecture.window)
+
+    def learn(self, trainer: Trainer) -> Learnt:
+        places = f"places of {self.architecture.window} px"
+        return Learnt.of(
+            trainer(self.recipe, self._task, self.plan), self.recipe, self.plan, places
+        )
+
+    def validate(self, learnt: Learnt, workers: Workers) -> Metrics:
+        overall: Metrics = {score_name(self.pipeline): learnt.history[-1].val_score, "classes": {}}
+        return {"overall": overall, "regions": {}, "sites": {}}
+
+    def score(self, model: Path, split: Split, workspace: Workspace, setting: Setting) -> Metrics:
+        return {}
+
+    def conclude(
+        self, learnt: Learnt, facts: Mapping[str, str], workspace: Workspace, setting: Setting
+    ) -> Conclusion:
+        pipeline, plan, path = self.pipeline, self.architecture, workspace.staged / ENCODER_FILE
+        network = plan.build()
+        network.load_state_dict(learnt.weights)
+        weights = network.query.backbone.network.state_dict()
+        EncoderWeights(plan.encoder, weights, pipeline.inputs).save(path)
+        metrics = _probed(self.probe, pipeline, path, setting) if self.probe else {}
+        write_json(workspace.staged / "metrics.json", metrics)
+        own = {"Encoder": f"{plan.encoder} on {', '.join(pipeline.inputs)}"}
+        own |= {"Queue": f"{plan.queue:,} places"} | learnt.facts | dict(facts)
+        report, score = workspace.staged / "report.html", self._task.score_name
+        pictures = write_pretraining_report(
+            report, pipeline.name, metrics, learnt.history, score, own
+        )
+        return Conclusion(metrics, pictures, model=ENCODER_FILE)
+
+    def keep(self, workspace: Workspace) -> None:
+        publish_cubes(self.cubes)
+
+
+def _probed(probe: ChipPipeline, pipeline: Pipeline, after: Path, setting: Setting) -> Metrics:
+    """A linear probe's scores on random weights, on the first ones, and on the last."""
+    model, metrics = pipeline.model, {}
+    starts: dict[str, dict[str, object]] = {"random": {"model.pretrained": False}}
+    if model.weights or model.pretrained:
+        starts["before"] = {"model.weights": model.weights and pipeline.folder / model.weights}
+    starts["after"] = {"model.weights": after}
+    with tempfile.TemporaryDirectory() as folder, open_workspace(folder) as workspace:
+        here = Setting(workspace.home, setting.workers.alone(), Progress(show=False))
+        for name, overrides in starts.items():
+            setting.progress.note(f"Probing the weights: {name}")
+            examined = examine_chips(load_document(ChipPipeline, probe, overrides), here)
+            prepared, shelf = examined.prepare(workspace), workspace.private / name
+            trainer = Trainer(shelf, prepared.first, here.workers, here.progress, lambda *_: None)
+            scores = prepared.conclude(prepared.learn(trainer), {}, workspace, here).metrics
+            metrics[f"probe_{name}"] = next(iter(scores.values()))
+    return metrics
 
 
 def _probe_pipeline(pipeline: Pipeline, encoder: str, progress: Progress) -> ChipPipeline | None:
@@ -143,7 +188,6 @@ def _probe_pipeline(pipeline: Pipeline, encoder: str, progress: Progress) -> Chi
         "name": f"{pipeline.name:.90}-probe",
         "model": {"encoder": encoder},
         "train": {"window": probe.train.window},
-        "compute": pipeline.compute.model_dump() | {"workers": 1},
     }
     probe = load_document(ChipPipeline, probe, settings)
     choose_model(probe)

@@ -7,16 +7,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from dossel.config.schema import Pipeline
+from dossel.cube.store.folders import Folder
 from dossel.cube.store.layout import Cube
 from dossel.fingerprints import file_fingerprint, fingerprint
 from dossel.inference.results import write_index
 from dossel.models.folder import WEIGHTS_FILE, load_card
 from dossel.models.registry import family
 from dossel.progress import Progress
-from dossel.report.drawing import Picture
 from dossel.report.page import Findings, write_report
+from dossel.tracking.run import TrackedRun
 from dossel.training.checkpoint import Epoch
 from dossel.workflows.mapping import Outcome
+from dossel.workflows.stages import Conclusion
 
 PREDICTIONS = "predictions.csv"
 _SCALING = {
@@ -28,31 +30,42 @@ _SCALING = {
 
 @dataclass(frozen=True)
 class Results:
-    out: Path
-    model: Path
+    """Places are paths, or text where they are on S3."""
+
+    out: Path | str
+    model: Path | str
+    report: Path | str
+    predictions: Path | str | None
+    """The table that a chip model wrote."""
     metrics: dict[str, Any] = field(repr=False)
     """As in metrics.json. Empty where nothing was labelled."""
     areas: dict[str, Any] = field(repr=False)
     """As in areas.json: hectares of each class over whole maps."""
-    maps: dict[str, Path] = field(repr=False)
+    maps: dict[str, Path | str] = field(repr=False)
     """By site, or with `data.pairs`, by `site/date`."""
     mlflow_run_id: str | None = None
     mlflow_view: str | None = None
     """A link to the run, or the command that opens the MLflow UI on it."""
 
     @classmethod
-    def of(cls, out: Path, model: Path, outcome: Outcome, *tracking: str | None) -> Self:
-        maps = {entry.name: out / "maps" / f"{entry.name}.tif" for entry in outcome.maps}
-        return cls(out, model, outcome.metrics, outcome.areas, maps, *tracking)
-
-    @property
-    def report(self) -> Path:
-        return self.out / "report.html"
-
-    @property
-    def predictions(self) -> Path | None:
-        """The table that a chip model wrote."""
-        return path if (path := self.out / PREDICTIONS).exists() and not self.areas else None
+    def of(
+        cls,
+        out: Folder,
+        found: Conclusion,
+        *,
+        model: Path | str | None = None,
+        tracked: TrackedRun | None = None,
+    ) -> Self:
+        return cls(
+            out.location,
+            model or (out / found.model).location,
+            (out / "report.html").location,
+            (out / PREDICTIONS).location if found.has_predictions else None,
+            found.metrics,
+            found.areas,
+            {name: (out / file).location for name, file in found.maps.items()},
+            *((tracked.run_id, tracked.how_to_view) if tracked else ()),
+        )
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -72,8 +85,8 @@ def write_findings(
     facts: Mapping[str, str],
     progress: Progress,
     history: Sequence[Epoch] = (),
-) -> dict[str, Picture]:
-    """Write the scores, the areas and the report, and return the report's pictures."""
+) -> Conclusion:
+    """Write the scores, the areas and the report."""
     for note in outcome.notes:
         progress.note(f"Note: {note}")
     metrics, areas = outcome.metrics, outcome.areas
@@ -110,4 +123,5 @@ def write_findings(
         },
     )
     progress.note("Writing the report")
-    return write_report(folder / "report.html", findings)
+    maps = {entry.name: f"maps/{entry.name}.tif" for entry in outcome.maps}
+    return Conclusion(metrics, write_report(folder / "report.html", findings), areas, maps)

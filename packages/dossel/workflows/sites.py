@@ -11,7 +11,7 @@ from dossel.cube.regions import RegionPolygons
 from dossel.cube.sources import SiteSources
 from dossel.cube.store.layout import Cube
 from dossel.errors import InputError
-from dossel.parallel import Threads
+from dossel.parallel import Spread, Threads
 from dossel.progress import Progress
 from dossel.sampling.plan import class_pixels
 from dossel.sampling.splits import Split, SplitTable
@@ -55,12 +55,16 @@ def check_imagery(sources: Sequence[SiteSources], dates: int, metres: float, sta
 
 
 def survey_sites(
-    sources: Sequence[SiteSources], cubes: Sequence[Cube], bands: Sequence[str], progress: Progress
+    sources: Sequence[SiteSources],
+    cubes: Sequence[Cube],
+    bands: Sequence[str],
+    progress: Progress,
+    spread: Spread | None = None,
 ) -> list[Survey]:
     """One survey for each sample: a site, or a pair of its dates."""
     parts = [survey_parts(sample, bands) for cube in cubes for sample in cube.samples()]
     flat = [part for of_sample in parts for part in of_sample]
-    surveyed = progress.track("Surveying", Threads()(survey_part, flat), len(flat))
+    surveyed = progress.track("Surveying", (spread or Threads())(survey_part, flat), len(flat))
     surveys = [join_survey(of_sample, surveyed) for of_sample in parts]
     next(surveyed, None)  # ends the stage
     merged = by_site(surveys)

@@ -1,8 +1,9 @@
 """Turns a pipeline and its surveyed sites into all that training needs, or says why it cannot."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from dossel.errors import InputError
 from dossel.models.folder import ModelCard
 from dossel.models.registry import family
 from dossel.sampling.normalisation import Normalisation, fit_normalisation, fit_to_dates
+from dossel.sampling.pinned_ground import split_ground
 from dossel.sampling.plan import Plan, SplitSite, make_plan
 from dossel.sampling.sizing import is_small, members_for
-from dossel.sampling.splits import Split, SplitTable, assign_splits
+from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import Survey
 from dossel.training.loop import Recipe
 from dossel.training.segmentation import Segmentation
@@ -27,6 +29,8 @@ from dossel.workflows.sites import check_imagery, check_splits
 @dataclass(frozen=True)
 class Study:
     splits: dict[str, SplitTable]
+    record: list[dict[str, Any]]
+    """Of these splits and all earlier ones."""
     pixels: dict[Split, list[int]]
     """Labelled pixels of each class."""
     left_out: int
@@ -70,11 +74,12 @@ def design_study(
     sources: Sequence[SiteSources],
     surveys: Sequence[Survey],
     start: Start | None = None,
+    earlier: Sequence[Mapping[str, Any]] | None = None,
 ) -> Study:
     """Test ground has no part in anything that is fitted here."""
     data, model, train = pipeline.data, pipeline.model, pipeline.train
     surveys = [survey for survey in surveys if survey.cube.labelled and survey.imaged.any()]
-    splits = assign_splits(surveys, data)
+    splits, record = split_ground(surveys, data, earlier)
     pixels = check_splits(sources, surveys, splits)
 
     training, validating, learning = [], [], []
@@ -133,6 +138,7 @@ def design_study(
     left_out = extent - sum(map(sum, pixels.values()))
     return Study(
         splits,
+        record,
         pixels,
         left_out,
         card,

@@ -4,14 +4,15 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from dossel.cube.sources import SiteSources
+from dossel.cube.store.folders import DiskFolder, Folder, Place, open_folder, storage_faults
+from dossel.cube.store.locks import locked
 from dossel.errors import InputError, without_credentials
 from dossel.inference.results import MAP_FOLDERS
 
@@ -22,26 +23,37 @@ _IN_THE_WAY = "is in the way of a result. Move it, or give another --out."
 
 @dataclass(frozen=True)
 class Workspace:
-    out: Path
+    home: Folder
+    staged: Path
+    """On this machine. It mirrors `home`."""
+    check_held: Callable[[], None]
 
     @property
-    def private(self) -> Path:
-        return self.out / PRIVATE
+    def out(self) -> Path:
+        """For the commands that write only to a disk."""
+        assert isinstance(self.home, DiskFolder)
+        return self.home.path
 
     @property
-    def staged(self) -> Path:
-        """Mirrors `out`."""
-        return self.private / "results"
+    def private(self) -> Folder:
+        """What workers share, and what a later command carries on from."""
+        return self.home / PRIVATE
+
+    @property
+    def journals(self) -> Folder:
+        return self.private / "mapped"
 
     def refuse_run(self) -> None:
         if any(name.startswith(("model/", "encoder.")) for name in self._published("maps")):
             raise InputError(
-                f"{self.out} holds a training run, whose scores and report would be overwritten. "
+                f"{self.home} holds a training run, whose scores and report would be overwritten. "
                 "Give another --out."
             )
 
     def check_clear(self, sources: Sequence[SiteSources]) -> None:
         """Refuse at the start what would stop the results, or be lost under them, at the end."""
+        if not isinstance(self.home, DiskFolder):
+            return
         for folder in (self.out / name for name in _FOLDERS):
             if folder.exists() and not folder.is_dir():
                 raise InputError(f"{folder} is a file, and {_IN_THE_WAY}")
@@ -60,54 +72,64 @@ class Workspace:
         What the last command of this `kind` wrote and this one does not would mislead, and goes.
         With `gather`, files in folders stay: `predict` often maps a few sites at a time.
         """
-        before = self._published(kind)
-        files = sorted(file for file in self.staged.rglob("*") if file.is_file())
-        names = [file.relative_to(self.staged).as_posix() for file in files]
-        for name in names:
-            (self.out / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(self.staged / name, self.out / name)
-        for name in set(before) - set(names):
-            if (self.out / name).resolve().is_relative_to(self.out.resolve()):
-                (self.out / name).unlink(missing_ok=True)
-        replaceable = [name for name in names if not gather or "/" not in name]
-        (self.private / f"published-{kind}.json").write_text(json.dumps(replaceable))
+        before, names = self._published(kind), self.publish_in(self.home)
+        with storage_faults("write to", self.home):
+            self.home.remove([name for name in set(before) - set(names) if self._is_inside(name)])
+            replaceable = [name for name in names if not gather or "/" not in name]
+            self.private.write(f"published-{kind}.json", json.dumps(replaceable).encode())
+
+    def publish_in(self, folder: Folder) -> list[str]:
+        self.check_held()
+        names = sorted(DiskFolder(self.staged).sizes())
+        with storage_faults("write to", folder):
+            for name in names:
+                folder.take(name, self.staged / name)
+            self.journals.clear()
+        return names
+
+    def _is_inside(self, name: str) -> bool:
+        if not isinstance(self.home, DiskFolder):
+            return True
+        return (self.out / name).resolve().is_relative_to(self.out.resolve())
 
     def _published(self, kind: str) -> list[str]:
-        record = self.private / f"published-{kind}.json"
-        return list(json.loads(record.read_text())) if record.exists() else []
+        return list(json.loads(self.private.read(f"published-{kind}.json") or "[]"))
+
+
+def disk_folder(out: Place) -> DiskFolder:
+    if "://" in os.fspath(out):
+        raise InputError(
+            f"--out is {without_credentials(os.fspath(out))}, and only `run`, `predict`, `tune`, "
+            "`retrain` and `cube build` write to S3. Give a folder."
+        )
+    return DiskFolder(Path(out).expanduser().absolute())
+
+
+def home_of(name: str, out: Place | None) -> Folder:
+    return open_folder(Path("runs", name) if out is None else out)
 
 
 @contextmanager
-def open_workspace(out: str | os.PathLike[str]) -> Iterator[Workspace]:
-    if "://" in os.fspath(out):
-        raise InputError(
-            f"--out is {without_credentials(os.fspath(out))}, and only `dossel cube build` writes "
-            "to S3. Give a folder."
-        )
-    workspace = Workspace(Path(out).expanduser().absolute())
-    lock = FileLock(workspace.private / "lock", blocking=False)
-    try:
-        workspace.private.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"Another Dossel command is writing to {workspace.out}. Wait, or give another --out."
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {workspace.out}: {error.strerror}. Give another --out."
-        ) from None
-    try:
-        shutil.rmtree(workspace.staged, ignore_errors=True)
-        workspace.staged.mkdir()
-        yield workspace
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise InputError(
-            f"Cannot write to {workspace.out}: {error.strerror}. Free some space. The same command "
-            "carries on from what was finished."
-        ) from None
-    finally:
-        shutil.rmtree(workspace.staged, ignore_errors=True)
-        lock.release()
+def open_workspace(out: Folder | Place) -> Iterator[Workspace]:
+    """A place that is given as a path must be on a disk."""
+    home = disk_folder(out) if isinstance(out, str | os.PathLike) else out
+    busy = f"Another Dossel command is writing to {home}. Wait, or give another --out."
+    with ExitStack() as stack:
+        with storage_faults("write to", home):
+            check_held = stack.enter_context(locked(home / PRIVATE, busy))
+        if isinstance(home, DiskFolder):
+            staged = home.path / PRIVATE / "results"
+            shutil.rmtree(staged, ignore_errors=True)
+            staged.mkdir()
+        else:
+            staged = Path(tempfile.mkdtemp(prefix="dossel-results-"))
+        stack.callback(shutil.rmtree, staged, ignore_errors=True)
+        try:
+            yield Workspace(home, staged, check_held)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise InputError(
+                f"Cannot write to {staged.parent}: {error.strerror}. Free some space. The same "
+                "command carries on from what was finished."
+            ) from None

@@ -148,7 +148,7 @@ class LabelFinder:
                 lambda dates: YearLabels.of(years, Interval.of(label.period, dates, owner), owner)
             ]
         makers = []
-        for path in all_matches(label.file, self.folder, owner):
+        for path in all_matches(label.file, self.folder, owner, stream=True):
             if path.suffix.lower() in vectors.SUFFIXES:
                 file = vectors.VectorFile(path, label.layer, self.crs, f"{owner}: labels")
                 places.append((path, file))

@@ -1,4 +1,4 @@
-"""A folder on disk or on S3, with the few operations that a cube needs."""
+"""A folder on disk or on S3, with the few operations that cubes and results need."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ def open_folder(place: Place) -> Folder:
     scheme, bucket, prefix, query, _ = urlsplit(text, allow_fragments=False)
     if scheme != "s3" or not bucket or "@" in bucket or query:
         raise InputError(
-            f"{without_credentials(text)} is no place for cubes. Give a folder, or "
+            f"{without_credentials(text)} is no place for results. Give a folder, or "
             "s3://BUCKET/FOLDER with the credentials in the environment."
         )
     return S3Folder(bucket, prefix.strip("/"))
@@ -86,13 +86,28 @@ class DiskFolder:
             return (self.path / key).read_bytes()
         return None
 
-    def write(self, key: str, content: bytes) -> None:
-        """All at once, as on S3."""
+    def holds(self, key: str) -> bool:
+        return (self.path / key).is_file()
+
+    def write(self, key: str, content: bytes, *, durably: bool = False) -> None:
+        """All at once, as on S3. What is written `durably` outlasts a power cut."""
         file = self.path / key
         file.parent.mkdir(parents=True, exist_ok=True)
         draft = file.with_name(f"{file.name}.{os.getpid()}.draft")
-        draft.write_bytes(content)
+        with draft.open("wb") as opened:
+            opened.write(content)
+            if durably:
+                opened.flush()
+                os.fsync(opened.fileno())
         draft.replace(file)
+
+    def take(self, key: str, file: Path) -> None:
+        """Store a local file of any size, which may be gone afterwards."""
+        (self.path / key).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, self.path / key)
+
+    def clear(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
 
     def remove(self, keys: Sequence[str]) -> None:
         for key in keys:
@@ -130,20 +145,36 @@ class S3Folder:
         """Changes when the credentials are renewed, after which stores must be opened again."""
         return hash(_access(self.bucket)[1].get_frozen_credentials())
 
+    @property
+    def client(self) -> "S3Store":
+        """Its keys are relative to this folder."""
+        return _client(self.bucket, self.prefix)
+
     def zarr_store(self) -> ObjectStore["S3Store"]:
-        return ObjectStore(_client(self.bucket, self.prefix))
+        return ObjectStore(self.client)
 
     def sizes(self) -> dict[str, int]:
         listing = obstore.list(_client(self.bucket), self.prefix, chunk_size=1000).collect()
         return {item["path"].removeprefix(self._key("")): item["size"] for item in listing}
+
+    def holds(self, key: str) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(obstore.head(_client(self.bucket), self._key(key)))
+        return False
 
     def read(self, key: str) -> bytes | None:
         with suppress(FileNotFoundError):
             return bytes(obstore.get(_client(self.bucket), self._key(key)).bytes())
         return None
 
-    def write(self, key: str, content: bytes) -> None:
+    def write(self, key: str, content: bytes, *, durably: bool = True) -> None:
         obstore.put(_client(self.bucket), self._key(key), content)
+
+    def take(self, key: str, file: Path) -> None:
+        obstore.put(_client(self.bucket), self._key(key), file)
+
+    def clear(self) -> None:
+        self.remove(list(self.sizes()))
 
     def remove(self, keys: Sequence[str]) -> None:
         if keys:
@@ -163,6 +194,12 @@ class S3Folder:
 
     def _key(self, name: str) -> str:
         return f"{self.prefix}/{name}".lstrip("/")
+
+
+def copy_files(source: Folder, target: Folder) -> None:
+    """For files that fit in memory."""
+    for key in source.sizes():
+        target.write(key, source.read(key) or b"")
 
 
 def _client(bucket: str, prefix: str = "") -> "S3Store":

@@ -44,6 +44,11 @@ class ChipCard:
     def has_heat(self) -> bool:
         return not CHIP_MODELS[self.architecture.name].searched
 
+    @property
+    def reads_places(self) -> bool:
+        plan = self.architecture
+        return bool(plan.remembered or {"coordinates", "globe"} & set(plan.inputs))
+
     def decide(self, shares: NDArray[np.float32]) -> NDArray[np.bool_]:
         """From probabilities to labels, both over chip and class."""
         if self.architecture.tagging:

@@ -2,31 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from dossel.config.chips import ChipPipeline
+from dossel.cube.store.folders import DiskFolder
 from dossel.errors import InputError
 from dossel.evaluation.chips import Verdicts
-from dossel.inference.chips import Scorer
+from dossel.inference.chips import Scorer, task_of
 from dossel.inference.loading import LazyNetwork
 from dossel.models.chips.card import ChipCard
 from dossel.models.folder import load_chip_card, load_network
 from dossel.parallel import Threads
 from dossel.progress import Progress
 from dossel.report.chips import ChipFindings, Example, write_chip_report
-from dossel.report.drawing import Picture
 from dossel.sampling.splits import Split
 from dossel.tables import append_rows
 from dossel.training.checkpoint import Epoch
 from dossel.training.device import repeatable
-from dossel.workflows.chip_models.scoring import ChipSet, task_of
+from dossel.workflows.chip_models.scoring import ChipSet
 from dossel.workflows.results import PREDICTIONS, write_json
+from dossel.workflows.stages import Conclusion
 from dossel.workflows.workspace import Workspace
 
 _MISTAKES_SHOWN, _SUCCESSES_SHOWN = 12, 6
@@ -43,7 +42,7 @@ class Predictions:
 
 def check_tables_are_safe(pipeline: ChipPipeline, workspace: Workspace) -> None:
     workspace.check_clear([])
-    for table in pipeline.data.table.values():
+    for table in pipeline.data.table.values() if isinstance(workspace.home, DiskFolder) else ():
         if (path := pipeline.folder / table).resolve() == (workspace.out / PREDICTIONS).resolve():
             raise InputError(f"{path} is an input, and would be overwritten. Give another --out.")
 
@@ -56,6 +55,11 @@ def with_predictions(
         for name, own in zip(card.classes, shares.T, strict=True)
     }
     return table.assign(predicted=card.names(card.decide(shares)), **columns)
+
+
+def verdicts_of(card: ChipCard, chips: ChipSet, shares: NDArray[np.float32]) -> Verdicts:
+    layers = chips.targets.marks, card.decide(shares), chips.rows.hectares, chips.rows.regions
+    return Verdicts(card.classes, card.architecture.tagging, *layers)
 
 
 def describe(card: ChipCard) -> dict[str, str]:
@@ -79,18 +83,16 @@ def write_findings(
     *,
     history: Sequence[Epoch] = (),
     marks: NDArray[np.bool_] | None = None,
-) -> tuple[dict[str, Any], dict[str, Picture]]:
-    """Return the scores and the report's pictures. `marks` are the labels of the whole table."""
+) -> Conclusion:
+    """`marks` are the labels of the whole table."""
     for note in notes:
         progress.note(f"Note: {note}")
     card, rows, targets = load_chip_card(model), found.chips.rows, found.chips.targets
     predicted, tagging = card.decide(found.shares), card.architecture.tagging
+    verdicts = verdicts_of(card, found.chips, found.shares)
     if found.written.any():
         table = with_predictions(rows.cells[found.written], found.shares[found.written], card)
         append_rows(folder / PREDICTIONS, table)
-    verdicts = Verdicts(
-        card.classes, tagging, targets.marks, predicted, rows.hectares, rows.regions
-    )
     scored = {split.key: targets.known & (found.splits == split) for split in reversed(Split)}
     metrics = {key: verdicts.summarised(own) for key, own in scored.items() if own.any()}
     write_json(folder / "metrics.json", metrics)
@@ -116,7 +118,8 @@ def write_findings(
         history=history,
         score_name="F2" if tagging else pipeline.train.score.replace("_f", " F"),
     )
-    return metrics, write_chip_report(folder / "report.html", findings)
+    pictures = write_chip_report(folder / "report.html", findings)
+    return Conclusion(metrics, pictures, has_predictions=bool(found.written.any()))
 
 
 def _galleries(
@@ -140,7 +143,7 @@ def _galleries(
     }
     samples, scorer = (
         chips.samples(card),
-        Scorer(LazyNetwork(partial(load_network, model)), task_of(card)),
+        Scorer(LazyNetwork(load_network(model)), task_of(card)),
     )
     rim = (card.side - card.architecture.window) // 2
     window = slice(rim, rim + card.architecture.window)

@@ -1,78 +1,29 @@
 """The ways a chip model learns: whole, as a head on embeddings, or by a grid search."""
 
 import math
-from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
 from dossel.config.chips import ChipPipeline
+from dossel.inference.chips import task_of
 from dossel.models.chips.baselines import FOLDS, Baseline
 from dossel.models.chips.card import ChipCard
 from dossel.models.chips.frozen import LinearHead
 from dossel.models.chips.inputs import ChipInputs
-from dossel.models.chips.registry import ChipArchitecture
-from dossel.models.folder import weights_as_bytes
 from dossel.progress import Progress
 from dossel.sampling.chip_plan import ChipPlan, Samples
 from dossel.sampling.chip_splits import Deal, deal_groups
 from dossel.sampling.splits import Split
-from dossel.training.checkpoint import Epoch
-from dossel.workflows.attempt import Attempt, training_fact
-from dossel.workflows.chip_models.modelling import Choice, first_network
-from dossel.workflows.chip_models.scoring import (
-    embedded,
-    task_of,
-)
-from dossel.workflows.compute import Workers
-from dossel.workflows.fitting import GENTLE, USUAL, recipe_of
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.chip_models.modelling import Choice
+from dossel.workflows.fitting import GENTLE, USUAL, Trainer, recipe_of
+from dossel.workflows.stages import Learnt
 
 _FEWEST_STEPS, _FEWEST_HEAD_STEPS = 4, 32
 _STANDARDISED_ON = 2000
-
-
-@dataclass(frozen=True)
-class Learnt:
-    weights: dict[str, Tensor]
-    facts: dict[str, str]
-    history: list[Epoch] = field(default_factory=list)
-
-
-def embed_chips(
-    pipeline: ChipPipeline,
-    choice: Choice,
-    card: ChipCard,
-    samples: Samples,
-    workspace: Workspace,
-    workers: Workers,
-    progress: Progress,
-) -> tuple[ChipCard, dict[str, Tensor], Samples]:
-    """Also returns the embedder's weights, under their names in the whole model."""
-    if choice.encoder is None:
-        return card, {}, samples
-    embedder, width = first_network(choice, card.architecture, card.bands, pipeline.train.seed)
-    card = replace(card, architecture=replace(card.architecture, embedding=width))
-    path = workspace.private / "embedder.safetensors"
-    path.write_bytes(weights_as_bytes(embedder.state_dict()))
-    load = partial(_load_embedder, card.architecture, path)
-    vectors = embedded(
-        samples, card, load, path, workspace.private / "embeddings", workers, progress
-    )
-    path.unlink()
-    return card, embedder.state_dict(prefix="embedder."), vectors
-
-
-def _load_embedder(architecture: ChipArchitecture, path: Path) -> nn.Module:
-    embedder = architecture.embedder()
-    assert embedder
-    embedder.load_state_dict(load_file(path))
-    return embedder.eval()
 
 
 def _inputs(samples: Samples, card: ChipCard) -> ChipInputs:
@@ -122,8 +73,7 @@ def train_network(
     card: ChipCard,
     samples: Samples,
     deal: Deal,
-    attempt: Attempt,
-    progress: Progress,
+    trainer: Trainer,
 ) -> Learnt:
     train, architecture = pipeline.train, replace(card.architecture, head_only=card.frozen)
     training, validation = (samples[deal.splits == split] for split in (Split.TRAIN, Split.VAL))
@@ -145,12 +95,7 @@ def train_network(
     if train.balance == "weights":
         inverse = 1 / np.maximum(training.marks.sum(axis=0), 1)
         task = replace(task, class_weights=tuple(inverse / inverse.sum()))
-    gentle = pipeline.model.pretrained and not card.frozen
+    gentle = (pipeline.model.pretrained or train.start_from) and not card.frozen
     recipe = recipe_of(train, architecture, steps, GENTLE if gentle else USUAL)
-    checkpoint = attempt.train(recipe, task, plan, progress)
     chips = "embeddings" if card.frozen else f"chips, augmented by `{train.augment}`"
-    return Learnt(
-        checkpoint.best_weights,
-        training_fact(recipe, checkpoint.history, chips),
-        checkpoint.history,
-    )
+    return Learnt.of(trainer(recipe, task, plan), recipe, plan, chips)

@@ -15,6 +15,7 @@ from dossel.models.chips.backbones import (
     timm_name,
     timm_network,
 )
+from dossel.models.chips.card import ChipCard
 from dossel.models.chips.inputs import ChipInputs
 from dossel.models.chips.registry import CHIP_MODELS, ChipArchitecture, ChipFamily
 from dossel.models.folder import encoder_weights
@@ -66,6 +67,24 @@ class Choice:
         with fetching(self.encoder):
             network = timm_network(self.encoder, len(RGB), side, pretrained=True)
         return EncoderWeights(self.encoder, network.state_dict())
+
+
+def continued_model(pipeline: ChipPipeline, card: ChipCard) -> Choice:
+    """The model of train.start_from, whose settings the pipeline may only repeat."""
+    plan, model, train = card.architecture, pipeline.model, pipeline.train
+    if CHIP_MODELS[plan.name].searched:
+        raise InputError(
+            f"train.start_from holds a {plan.name} model, which cannot be trained further. "
+            "Fit it anew on all the rows."
+        )
+    if model.changed():
+        own = choose_model(pipeline)
+        if (own.name, own.encoder, own.inputs) != (plan.name, plan.encoder, list(plan.inputs)):
+            refuse_idle(model, set(model.changed()), "with train.start_from, whose model is kept")
+    sizes = {"window": plan.window, "resize": card.side}
+    unlike = {key for key, size in sizes.items() if getattr(train, key) != size}
+    refuse_idle(train, unlike, "with train.start_from, whose sizes are kept")
+    return Choice(plan.name, plan.encoder, list(plan.inputs), None, False)
 
 
 def choose_model(pipeline: ChipPipeline) -> Choice:

@@ -1,9 +1,8 @@
 """From a table's rows to what a model reads, and on to its probabilities."""
 
-from collections.abc import Callable
+import hashlib
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +11,17 @@ from torch import nn
 from dossel.chips.labels import Targets
 from dossel.chips.rows import Rows, plain
 from dossel.chips.store import ChipArray
+from dossel.cube.store.folders import Folder
 from dossel.errors import listing
-from dossel.fingerprints import file_fingerprint, fingerprint
-from dossel.inference.chips import Scorer
+from dossel.fingerprints import fingerprint
+from dossel.inference.chips import Scorer, task_of
 from dossel.inference.loading import LazyNetwork
 from dossel.models.chips.card import ChipCard
 from dossel.models.chips.inputs import context_of
-from dossel.models.folder import load_network
+from dossel.models.folder import weights_as_bytes
 from dossel.parallel import Threads
 from dossel.progress import Progress
 from dossel.sampling.chip_plan import Samples
-from dossel.training.chips import ChipTask
 from dossel.training.device import keep_freed_memory, repeatable
 from dossel.workflows.compute import Workers
 
@@ -74,53 +73,50 @@ class ChipSet:
         return np.concatenate(frames).swapaxes(0, 1).reshape(self.array.shape[1], -1)
 
     def samples(self, card: ChipCard) -> Samples:
-        rows, known = self.rows, {plain(name): i for i, name in enumerate(card.regions)}
-        regions = np.array([known.get(plain(name), -1) for name in rows.regions])
-        if card.regions:
-            fault = (
-                f"the region is '{{}}', and the model learns only {listing(card.regions)}. "
-                "Correct it, or train on rows of that region too."
-            )
-            rows.refuse(regions < 0, rows.regions, fault)
+        rows, regions = self.rows, regions_of(self.rows, card)
         features = card.features(rows.features[card.features.names].to_numpy(np.float64))
         context = context_of(self.present, regions, rows.places, rows.hectares, features)
         return Samples(self.array, self.positions, self.targets.marks, context)
 
 
-def task_of(card: ChipCard) -> ChipTask:
-    plan = card.architecture
-    return ChipTask(plan.classes, plan.tagging, plan.dates, plan.window, card.scaling)
+def regions_of(rows: Rows, card: ChipCard) -> NDArray[np.int64]:
+    known = {plain(name): position for position, name in enumerate(card.regions)}
+    regions = np.array([known.get(plain(name), -1) for name in rows.regions])
+    if card.regions:
+        fault = (
+            f"the region is '{{}}', and the model learns only {listing(card.regions)}. "
+            "Correct it, or train on rows of that region too."
+        )
+        rows.refuse(regions < 0, rows.regions, fault)
+    return regions
 
 
-def scorer_of(load: Callable[[], nn.Module], card: ChipCard, workers: Workers) -> Scorer:
-    return Scorer(LazyNetwork(load, workers.use_gpu, workers.settings.precision), task_of(card))
+def scorer_of(network: nn.Module, card: ChipCard, workers: Workers) -> Scorer:
+    return Scorer(LazyNetwork(network, workers.use_gpu, workers.settings.precision), task_of(card))
 
 
 def embedded(
     samples: Samples,
     card: ChipCard,
-    load: Callable[[], nn.Module],
-    weights: Path,
-    folder: Path,
+    embedder: nn.Module,
+    folder: Folder,
     workers: Workers,
     progress: Progress,
 ) -> Samples:
     """The same rows with their embeddings, which are reused while nothing changes."""
     if samples.array is None:
         return samples
-    plan, scorer = card.architecture, scorer_of(load, card, workers)
-    chips = samples.array.path.name, samples.positions.tolist()
+    plan, scorer = card.architecture, scorer_of(embedder, card, workers)
+    chips = samples.array.name, samples.positions.tolist()
     how = (
         card.scaling,
         plan.window,
         plan.groups,
         plan.tagging,
-        file_fingerprint(weights),
+        hashlib.sha256(weights_as_bytes(embedder.state_dict())).hexdigest(),
         workers.settings.precision,
     )
-    array = ChipArray(
-        folder / fingerprint([chips, how]), len(samples), (plan.embedding,), "float32"
-    )
+    array = ChipArray(folder, fingerprint([chips, how]), len(samples), (plan.embedding,), "float32")
     keep_freed_memory()
     with repeatable(threads=1):
         spread = workers.for_networks(progress)
@@ -134,21 +130,17 @@ def embedded(
     return replace(samples, array=array, positions=np.arange(len(samples)))
 
 
-def load_part(model: Path, part: str) -> nn.Module:
-    return load_network(model).get_submodule(part)
-
-
 def probabilities(
     samples: Samples,
     card: ChipCard,
-    load: Callable[[], nn.Module],
+    network: nn.Module,
     workers: Workers,
     progress: Progress,
 ) -> NDArray[np.float32]:
-    """For a frozen model, `samples` are embedded, and `load` gives its head."""
-    scorer = scorer_of(load, card, workers)
+    """For a frozen model, `samples` are embedded, and `network` is its head."""
+    scorer = scorer_of(network, card, workers)
     if card.frozen:
-        scorer = Scorer(LazyNetwork(load), replace(scorer.task, scaling=None))
+        scorer = Scorer(LazyNetwork(network), replace(scorer.task, scaling=None))
     spread = Threads() if card.frozen else workers.for_networks(progress)
     starts = range(0, len(samples), _CHIPS_IN_TASK)
     parts = (samples[start : start + _CHIPS_IN_TASK] for start in starts)

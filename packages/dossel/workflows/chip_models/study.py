@@ -1,60 +1,39 @@
 """Turns a pipeline's table into splits and a model card, or says why it cannot."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from dossel.chips.imagery import Imagery, find_imagery
-from dossel.chips.labels import Targets, read_targets
-from dossel.chips.rows import Rows, checked_splits, read_rows
+from dossel.chips.imagery import Imagery
 from dossel.config.chips import ChipPipeline
 from dossel.errors import InputError, listing
 from dossel.models.chips.card import ChipCard
 from dossel.models.chips.registry import ChipArchitecture
-from dossel.progress import Progress
 from dossel.sampling.chip_scaling import ChipScaling, FeatureScaling
 from dossel.sampling.chip_splits import Deal, deal_rows, in_space, near
+from dossel.sampling.pinned_rows import split_table
 from dossel.sampling.splits import Split
 from dossel.workflows.chip_models.modelling import Choice
 from dossel.workflows.chip_models.scoring import ChipSet
+from dossel.workflows.chip_models.table import Table
 
 _TOO_NEAR_KM = 1
 
 
-@dataclass(frozen=True)
-class Table:
-    rows: Rows
-    targets: Targets
-    imagery: Imagery | None
-    images: NDArray[np.int64]
-    """Rows with the same files have the same number."""
-
-
-def read_training_table(pipeline: ChipPipeline, progress: Progress) -> Table:
-    data, tagging = pipeline.data, pipeline.task == "tagging"
-    if not data.label:
-        raise InputError("data.label is needed to train. Name the column that holds the labels.")
-    rows = read_rows(data, pipeline.folder, tagging=tagging)
-    checked_splits(rows, data)
-    imagery = find_imagery(rows, data, pipeline.folder, progress) if data.image else None
-    rows = imagery.rows if imagery else rows
-    targets = read_targets(rows, data, tagging=tagging)
-    fault = (
-        "it has no label. Fill it in, or remove the row; `dossel predict` takes unlabelled ones."
-    )
-    rows.refuse(~targets.known & (rows.splits != "test"), rows.labels, fault)
-    images = pd.Series(imagery.series).factorize()[0] if imagery else np.arange(len(rows))
-    return Table(rows, targets, imagery, images)
-
-
-def split_rows(pipeline: ChipPipeline, chips: ChipSet, images: NDArray[np.int64]) -> Deal:
+def split_rows(
+    pipeline: ChipPipeline, table: Table, chips: ChipSet, earlier: Mapping[str, Any] | None
+) -> tuple[Deal, dict[str, Any]]:
+    """Also returns the record of the splits."""
     rows, targets = chips.rows, chips.targets
     regions = rows.regions[:, None] == np.unique(rows.regions)
     # A region comes first only where it is rarer than a row's class.
     strata = np.column_stack([targets.marks, regions[:, :100]])
-    deal = deal_rows(rows.splits, strata, rows.places, images, pipeline.data.holdout)
+    known = strata, rows.places, table.images[chips.positions], pipeline.data.holdout
+    deal, record = split_table(
+        rows, list(table.names[chips.positions]), lambda given: deal_rows(given, *known), earlier
+    )
     for split in Split.TRAIN, Split.VAL:
         if (count := (deal.splits == split).sum()) < (2 if split == Split.TRAIN else 1):
             raise InputError(
@@ -71,7 +50,7 @@ def split_rows(pipeline: ChipPipeline, chips: ChipSet, images: NDArray[np.int64]
                 f"data.classes: no training row has {absent}. "
                 f"Labels in the table are {listing(sorted(set(rows.labels)))}. Correct the classes."
             )
-    return deal
+    return deal, record
 
 
 def make_card(
@@ -118,7 +97,7 @@ def make_card(
 
 
 def split_notes(
-    pipeline: ChipPipeline, choice: Choice, chips: ChipSet, deal: Deal, images: NDArray[np.int64]
+    pipeline: ChipPipeline, card: ChipCard, chips: ChipSet, deal: Deal, images: NDArray[np.int64]
 ) -> list[str]:
     notes, targets = [], chips.targets
     training, tested = deal.splits == Split.TRAIN, deal.splits == Split.TEST
@@ -136,8 +115,10 @@ def split_notes(
         )
     if unlearnt := list(np.array(targets.classes)[~targets.marks[training].any(axis=0)]):
         notes.append(f"No training row has {listing(unlearnt)}, so the model has not learnt that.")
-    if pipeline.data.features and "features" not in choice.inputs:
-        notes.append(f"The model {choice.name} does not read data.features. `fusionnet` does.")
+    if pipeline.data.features and not card.features.names:
+        notes.append(
+            f"The model {card.architecture.name} does not read data.features. `fusionnet` does."
+        )
     return notes
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ from affine import Affine
 from dossel.chips.rows import plain
 from dossel.config.schema import Chips, Pipeline
 from dossel.cube.grid import Box, Grid
-from dossel.cube.store.folders import DiskFolder
 from dossel.cube.store.layout import Cube
 from dossel.errors import InputError, listing
 from dossel.events.chips import chip_shape
@@ -21,17 +19,17 @@ from dossel.inference.cog import share_writer
 from dossel.inference.sweep import Strip, Sweeper, Swept, strips
 from dossel.models.chips.card import ChipCard
 from dossel.models.folder import load_network
-from dossel.progress import Progress
 from dossel.report.sweeps import write_sweep_report
 from dossel.tables import append_rows
 from dossel.training.device import repeatable
 from dossel.workflows.chip_models.findings import describe, with_predictions
-from dossel.workflows.chip_models.predict import check_extent, check_units
+from dossel.workflows.chip_models.predict import check_units
 from dossel.workflows.chip_models.scoring import scorer_of
-from dossel.workflows.compute import hire_workers
+from dossel.workflows.chip_models.table import check_extent
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.results import PREDICTIONS, Results
+from dossel.workflows.results import PREDICTIONS
 from dossel.workflows.sites import check_inputs, survey_sites
+from dossel.workflows.stages import Conclusion, Setting
 from dossel.workflows.workspace import open_workspace
 
 
@@ -39,10 +37,9 @@ def sweep(
     model: Path,
     card: ChipCard,
     pipeline: Pipeline,
-    out: Path | str,
-    address: str | None,
-    progress: Progress,
-) -> Results:
+    setting: Setting,
+) -> Conclusion:
+    hired, progress = setting.workers, setting.progress
     plan, size = card.architecture, _chip_size(pipeline, card)
     if not plan.encoder or {"features", "area"} & set(plan.inputs):
         raise InputError(
@@ -60,10 +57,10 @@ def sweep(
                 f"Site {site.name} has {site.sample_dates} dates, and the model learnt from "
                 f"{plan.dates}. Give fewer, or take two at a time with `data.pairs: consecutive`."
             )
-    with hire_workers(pipeline.compute, address) as hired, open_workspace(out) as workspace:
+    with open_workspace(setting.home) as workspace:
         workspace.refuse_run()
         workspace.check_clear(sources)
-        new = stage_cubes(sources, DiskFolder(workspace.out), hired.unless_embedded(), progress)
+        new = stage_cubes(sources, workspace.home, hired.unless_embedded(), progress)
         cubes = [one.cube for one in new]
         for survey in survey_sites(sources, cubes, card.bands, progress):
             eight_bit = all((b.dtype, b.scale) == ("uint8", 1) for b in survey.bands)
@@ -77,7 +74,7 @@ def sweep(
             for name, (cube, times) in views.items()
         }
         flat = [strip for some in work.values() for strip in some]
-        sweeper = Sweeper(scorer_of(partial(load_network, model), card, hired), card)
+        sweeper = Sweeper(scorer_of(load_network(model), card, hired), card)
         with (
             repeatable(threads=1),
             closing(hired.for_networks(progress)(sweeper, flat)) as results,
@@ -92,8 +89,8 @@ def sweep(
         write_sweep_report(workspace.staged, pipeline.name, card.classes, views, counts, facts)
         publish_cubes(new)
         workspace.publish("maps")
-    maps = {name: workspace.out / "scores" / f"{name}.tif" for name in views}
-    return Results(workspace.out, model, {}, {}, maps)
+    maps = {name: f"scores/{name}.tif" for name in views}
+    return Conclusion({}, {}, maps=maps, has_predictions=any(map(any, counts.values())))
 
 
 def _chip_size(pipeline: Pipeline, card: ChipCard) -> Chips:

@@ -1,0 +1,25 @@
+"""Makes a model folder one that `mlflow.pyfunc` loads."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from dossel import __version__
+
+type Tensors = Mapping[str, tuple[str, tuple[int, ...]]]
+"""The type and shape of each. -1 stands for any size."""
+
+
+def add_flavour(folder: Path, inputs: Tensors, outputs: Tensors) -> None:
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types import Schema, TensorSpec
+
+    taken, given = (
+        Schema([TensorSpec(np.dtype(kind), shape, name) for name, (kind, shape) in one.items()])
+        for one in (inputs, outputs)
+    )
+    model = Model(signature=ModelSignature(taken, given))
+    model.add_flavor("python_function", loader_module="dossel.pyfunc")
+    model.save(str(folder / "MLmodel"))
+    (folder / "requirements.txt").write_text(f"dossel>={__version__}\n")

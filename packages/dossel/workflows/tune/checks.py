@@ -1,0 +1,51 @@
+"""Refuses a search space that does not fit its pipeline, before any trial runs."""
+
+import random
+
+from dossel.config.loading import load_pipeline
+from dossel.errors import InputError
+from dossel.tuning.space import Choice, Dimension, Space
+from dossel.workflows.stages import AnyPipeline
+
+_OF_THE_SPLITS = (
+    *("sites", "classes", "holdout", "shared_ground", "pairs"),
+    *("table", "label", "split", "where", "ignore", "missing", "latitude", "longitude"),
+)
+_FIXED = {
+    **dict.fromkeys(["name", "task", "root", "compute", "probe"], "which holds for a whole sweep"),
+    "train.score": "which would rank trials by different scores",
+    **{f"data.{key}": "which would score trials on different data" for key in _OF_THE_SPLITS},
+}
+_SAMPLES_FOR_EACH_VALUE = 12
+_MOST_SAMPLES = 5000
+
+
+def check_space(space: Space, pipeline: AnyPipeline, origin: str) -> None:
+    for key in sorted(space.keys()):
+        for fixed, reason in _FIXED.items():
+            if f"{key}.".startswith(f"{fixed}.") or fixed.startswith(f"{key}."):
+                raise InputError(f"{origin} sets {key}, {reason}. Set it in the pipeline.")
+    chance = random.Random(0)
+
+    def extreme(one: Dimension) -> float:
+        if isinstance(one, Choice):
+            return chance.randrange(len(one.options))
+        return 0.5 if one.range.is_normal else chance.randrange(2)  # a normal range has no ends
+
+    # A value is at fault only if no company suits it: some keys limit each other.
+    sound: set[tuple[str, float]] = set()
+    faults: dict[tuple[str, float], list[InputError]] = {}
+    for _ in range(min(_MOST_SAMPLES, 50 * len(space.options()))):
+        draws = space.draw(extreme)
+        untried = set(draws.items()) - sound
+        if not any(len(faults.get(value, ())) < _SAMPLES_FOR_EACH_VALUE for value in untried):
+            continue
+        try:
+            load_pipeline(pipeline, space.settings(draws))
+            sound |= untried
+        except InputError as error:
+            for value in untried:
+                faults.setdefault(value, []).append(error)
+    for value in sorted(faults.keys() - sound):
+        fault = min(map(str, faults[value]), key=len).partition("\n")[2] or faults[value][0]
+        raise InputError(f"{origin} leads to settings that cannot be:\n{fault}")
