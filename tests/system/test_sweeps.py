@@ -70,12 +70,14 @@ def test_a_killed_sweep_keeps_its_finished_trials(pipeline, tmp_path):
     assert scores["macro_f1"] == pytest.approx(tuned.best.score, abs=0.02)
 
 
-class TestOnOneRay:
-    @pytest.fixture(scope="class", autouse=True)
-    def cluster(self):
-        with embedded_ray(cpus=2, gpus=0):
-            yield
+@pytest.fixture(scope="class")
+def cluster():
+    with embedded_ray(cpus=2, gpus=0):
+        yield
 
+
+@pytest.mark.usefixtures("cluster")
+class TestOnOneRay:
     def test_weak_trials_stop_and_broken_ones_fail_while_the_rest_go_on(self, pipeline, tmp_path):
         forest = {"name": "forest", "trees": 5, "width": 16, "depth": 4, "members": None}
         options = [
@@ -88,7 +90,7 @@ class TestOnOneRay:
         tuned = dossel.tune(pipeline, {"case": choice(*options)}, tmp_path / "out", **settings)
         table = pd.read_csv(tuned.out / "trials.csv")
         assert list(table["status"][:5]) == ["finished", "stopped", "failed", "failed", "finished"]
-        assert list(table["epochs"][:2]) == [6, 1]
+        assert list(table["epochs"][:2]) == [6, 2]
         assert "diverged" in table["fault"][2]
         assert "model.trees is 5, but has no effect" in table["fault"][3]
         assert table["score"][5] > 0.5

@@ -101,12 +101,11 @@ def _resources(scratch: Path | None = None) -> Cluster:
     return Cluster(cpus, gpus, nodes, cpus > sum(nodes), scratch)
 
 
-def on_node(node: str | None = None, *, soft: bool = False) -> Any:
-    """Places a task or an actor on a node: by default, the caller's own."""
+def on_node(node: str | None = None) -> dict[str, str]:
+    """Selects a node for a task or an actor: by default, the caller's own."""
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    return NodeAffinitySchedulingStrategy(node or ray.get_runtime_context().get_node_id(), soft)
+    return {"ray.io/node-id": node or ray.get_runtime_context().get_node_id()}
 
 
 def ask_other_nodes[T](question: Callable[[], T]) -> dict[str, T]:
@@ -118,7 +117,7 @@ def ask_other_nodes[T](question: Callable[[], T]) -> dict[str, T]:
     ask: Any = ray.remote(lambda sent: loads(sent)())  # so that a failed import is its error
     asked = {
         node["NodeManagerAddress"]: ask.options(
-            num_cpus=0, scheduling_strategy=on_node(node["NodeID"])
+            num_cpus=0, label_selector=on_node(node["NodeID"])
         ).remote(ray.cloudpickle.dumps(question))
         for node in ray.nodes()
         if node["Alive"] and node["NodeID"] != own

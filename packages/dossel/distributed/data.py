@@ -69,7 +69,7 @@ class RayData:
             compute=ray.data.TaskPoolStrategy(min(self.tasks, len(items))),
             num_cpus=self.cpus,
             num_gpus=self.gpus,
-            scheduling_strategy=on_node(soft=True) if self.nearby else "SPREAD",
+            label_selector=on_node() if self.nearby else None,
             max_calls=0,  # or each task on a GPU would get a new process
         )
         return results

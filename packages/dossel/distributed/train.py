@@ -45,7 +45,9 @@ def run_on_workers[E](
 
     With `or_fewer`, the group takes the workers that can be had, and grows when more come.
     """
-    events = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_node()})
+    # Beside the caller, so that it outlives any worker's node; and outside a trial's resources.
+    here = {"label_selector": on_node(), "scheduling_strategy": "DEFAULT"}
+    events = Queue(actor_options={"num_cpus": 0, **here})
     queue = events.actor
     name = f"dossel-{uuid.uuid4().hex}"  # Ray would resume an earlier run of the same name
     backend = "nccl" if use_gpu else "gloo"

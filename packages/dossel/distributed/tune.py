@@ -21,7 +21,7 @@ type Work = Callable[[Report], object]
 
 _RESTARTS = 2
 _KEPT_AT_EACH_RUNG = 3  # one in
-_FIRST_RUNG, _WHOLE = 12, 108  # after a ninth of the epochs, and then after a third
+_FIRST_RUNG, _WHOLE = 20, 100  # after a fifth of the epochs, and then after three fifths
 
 
 class Director(Protocol):
@@ -49,7 +49,7 @@ def run_trials(
     earlier: Mapping[int, Sequence[tuple[float, float]]] | None,
 ) -> None:
     """`earlier` holds the curves of trials that have ended. None turns ASHA off."""
-    desk: Any = ray.remote(_Desk).options(num_cpus=0, scheduling_strategy=on_node()).remote()
+    desk: Any = ray.remote(_Desk).options(num_cpus=0, label_selector=on_node()).remote()
     link = _Link(director, desk)
     bundle = {"CPU": seats.cpus, "GPU": seats.gpus} if seats.cpus else {"memory": 1e6}
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
@@ -179,11 +179,12 @@ class _Referee(ASHAScheduler):
         for number, curve in earlier.items():
             past: Any = SimpleNamespace(trial_id=number)
             self.on_trial_add(nobody, past)
-            for point in curve:
+            for point in curve[1:]:
                 super().on_trial_result(nobody, past, _standing(*point))
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        under_way = result.get("time", _WHOLE) < _WHOLE
+        # After one epoch, a network that will win can still score below an untrained one.
+        under_way = result["training_iteration"] > 1 and result.get("time", _WHOLE) < _WHOLE
         if under_way and super().on_trial_result(tune_controller, trial, result) == self.STOP:
             ray.get(self._link.desk.withdraw.remote(trial.config["number"]))
         return str(self.CONTINUE)

@@ -21,10 +21,7 @@ def decoded(
 ) -> ChipSet:
     store, progress = None, setting.progress
     if imagery := table.imagery:
-        workers = setting.memo(
-            [imagery.digest, "readers"],
-            lambda: setting.workers.unless_embedded().reading(imagery.files, progress),
-        )
+        workers = setting.workers.unless_embedded().reading(imagery.files, progress)
         spread = workers.for_blocks(progress)
         store = imagery.decode(bands, dates, side, workspace.private / CHIPS, spread, progress)
     return ChipSet.of(table.rows, table.targets, store, skip=table.skip)
