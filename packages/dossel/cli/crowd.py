@@ -39,7 +39,9 @@ def add_commands(jobs: Any) -> None:
         (order, "show first the chips that a model is least sure of"),
         (suspects, "queue the labels that look-alike chips speak against"),
     ):
-        command(run, summary, campaign).add_argument("model", metavar="MODEL", help="its folder")
+        command(run, summary, campaign).add_argument(
+            "model", metavar="MODEL", help="its folder, or models:/NAME@champion"
+        )
     option = command(estimate, "turn an answered area sample into areas", campaign).add_argument
     option("sample", type=Path, metavar="SAMPLE", help="the --out of `dossel area sample`")
 

@@ -1,6 +1,7 @@
 """A campaign's settled labels: by id, or as a table to train on."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def export_labels(campaign: Place, out: Place | None = None) -> Path:
     replace_rows(folder / TABLE, rows)
     if not (folder / PIPELINE).exists():
         labelled = {"label": "label", "classes": {"intact": 0, "cleared": 1}}
-        YAML().dump(table_pipeline(rows, TABLE, **labelled), folder / PIPELINE)
+        YAML().dump(table_pipeline(opened, rows, TABLE, **labelled), folder / PIPELINE)
     return folder / PIPELINE
 
 
@@ -71,8 +72,12 @@ def image_table(campaign: Campaign, chips: pd.DataFrame, folder: Path) -> pd.Dat
     return rows.join(chips[["latitude", "longitude"]])
 
 
-def table_pipeline(rows: pd.DataFrame, table: str, **data: Any) -> dict[str, Any]:
+def table_pipeline(
+    campaign: Campaign, rows: pd.DataFrame, table: str, **data: Any
+) -> dict[str, Any]:
     images = ["{before}", "{image}"] if rows["before"].notna().any() else "{image}"
     place = {key: key for key in ("latitude", "longitude") if rows[key].notna().all()}
     data = {"table": table, "image": images, **place, **data}
-    return {"name": "crowd", "task": "classification", "data": data}
+    # Models are registered under the name, so each campaign has its own.
+    name = "crowd-" + re.sub(r"\W", "-", campaign.folder.resolve().name[:50])
+    return {"name": name, "task": "classification", "data": data}

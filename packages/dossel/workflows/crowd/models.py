@@ -1,33 +1,34 @@
 """What a chip model does for a campaign: it orders the pool, and finds suspect labels."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dossel.chips.imagery import find_imagery
-from dossel.chips.labels import read_targets
-from dossel.chips.rows import read_rows
 from dossel.config.chips import ChipPipeline
 from dossel.config.loading import load_document
-from dossel.cube.store.folders import Place
+from dossel.cube.store.folders import DiskFolder, Place
 from dossel.errors import InputError
 from dossel.evaluation.suspects import NEIGHBOURS, find_suspects
 from dossel.models.chips.card import ChipCard
-from dossel.models.folder import WEIGHTS_FILE, load_any_card
+from dossel.models.folder import load_any_card, load_network
 from dossel.progress import Progress
 from dossel.sampling.chip_plan import Samples
 from dossel.tables import append_rows
 from dossel.training.device import repeatable
-from dossel.workflows.chip_models import scoring
-from dossel.workflows.chip_models.predict import check_extent, check_units
-from dossel.workflows.compute import Workers, hire_workers
+from dossel.workflows.chip_models.predict import apply_model
+from dossel.workflows.chip_models.scoring import scorer_of
+from dossel.workflows.chip_models.stores import decoded, keep_only
+from dossel.workflows.chip_models.table import read_table
+from dossel.workflows.compute import hire_workers
 from dossel.workflows.crowd.labels import chips_with_images, image_table, table_pipeline
+from dossel.workflows.model_sources import local_model
+from dossel.workflows.stages import Setting
 from dossel.workflows.workspace import open_workspace
 from dossel_crowd.campaign import Campaign, open_campaign
 from dossel_crowd.chips import update_chips
@@ -35,33 +36,32 @@ from dossel_crowd.settling import settle
 
 _CHIPS_IN_TASK = 32
 _SIMILAR_SHOWN = 4
-_IMAGES = "The campaign's images"
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """A model, and a campaign's chips as it reads them: for a frozen model, embedded."""
+    """What a model made of a campaign's chips."""
 
     model: Path
     card: ChipCard
+    setting: Setting
     samples: Samples
-    workers: Workers
-    progress: Progress
-
-    def probabilities(self) -> NDArray[np.float32]:
-        load = partial(scoring.load_part, self.model, "head" if self.card.frozen else "")
-        return scoring.probabilities(self.samples, self.card, load, self.workers, self.progress)
+    """For a frozen model, they are embedded already."""
+    probabilities: NDArray[np.float32]
 
     def embeddings(self, chosen: NDArray[np.bool_]) -> NDArray[np.float32]:
-        samples = self.samples[chosen]
+        samples, workers, progress = (
+            self.samples[chosen],
+            self.setting.workers,
+            self.setting.progress,
+        )
         if self.card.frozen:
             return samples.read()[0]
-        load = partial(scoring.load_part, self.model, "dates")
-        scorer = scoring.scorer_of(load, self.card, self.workers)
+        scorer = scorer_of(load_network(self.model).get_submodule("dates"), self.card, workers)
         parts = [samples[at : at + _CHIPS_IN_TASK] for at in range(0, len(samples), _CHIPS_IN_TASK)]
-        spread = self.workers.for_networks(self.progress)
+        spread = workers.for_networks(progress)
         with repeatable(threads=1), closing(spread(scorer.embed, parts)) as found:
-            tracked = self.progress.track("Embedding", found, len(parts))
+            tracked = progress.track("Embedding", found, len(parts))
             return np.concatenate([vectors for vectors, _ in tracked])
 
 
@@ -70,7 +70,7 @@ def order_pool(campaign: Place, model: Place, *, progress: bool = True) -> int:
     with open_campaign(campaign) as opened:
         chips = chips_with_images(opened)
         with _read(opened, chips, model, Progress(show=progress)) as reading:
-            second, first = np.sort(reading.probabilities(), axis=1)[:, -2:].T.astype(float)
+            second, first = np.sort(reading.probabilities, axis=1)[:, -2:].T.astype(float)
         priorities = zip(chips["id"], (1 - (first - second)).tolist(), strict=True)
         update_chips(opened, {name: {"priority": priority} for name, priority in priorities})
     return len(chips)
@@ -109,40 +109,33 @@ def flag_suspects(campaign: Place, model: Place, *, progress: bool = True) -> li
 def _read(
     campaign: Campaign, chips: pd.DataFrame, model: Place, progress: Progress
 ) -> Iterator[_Reading]:
-    folder = Path(model).expanduser().absolute()
-    card = _checked_card(folder, chips)
-    plan = card.architecture
-    with open_workspace(campaign.folder) as workspace:
-        staged, private = workspace.staged.resolve(), workspace.private
-        table = image_table(campaign, chips, staged)
-        table = table if plan.dates > 1 else table.assign(before=None)
-        append_rows(staged / "chips.csv", table)
-        pipeline = load_document(ChipPipeline, table_pipeline(table, "chips.csv"), None)
-        rows = read_rows(pipeline.data, staged, tagging=False)
-        imagery = find_imagery(rows, pipeline.data, staged, progress)
-        check_extent(card, imagery.first.metres, _IMAGES)
-        targets = read_targets(rows, pipeline.data, tagging=False, trained=card.classes)
-        with hire_workers(pipeline.compute, None) as hired:
-            layout, spread = (card.bands, plan.dates, card.side), hired.for_blocks(progress)
-            decoded = imagery.decode(*layout, private / "chips", spread, progress)
-            read = scoring.ChipSet.of(rows, targets, decoded, skip=False)
-            check_units(card, read.sample_pixels(), _IMAGES)
-            samples = read.samples(card)
-            if card.frozen:
-                load, cache = partial(scoring.load_part, folder, "embedder"), private / "embeddings"
-                weights = folder / WEIGHTS_FILE
-                samples = scoring.embedded(samples, card, load, weights, cache, hired, progress)
-            yield _Reading(folder, card, samples, hired, progress)
+    home = DiskFolder(campaign.folder)
+    folder = local_model(os.fspath(model), Path.cwd(), home)
+    card = _checked_card(folder, model, chips)
+    dates = card.architecture.dates
+    with open_workspace(home) as workspace:
+        staged = workspace.staged.resolve()
+        rows = image_table(campaign, chips, staged)
+        rows = rows if dates > 1 else rows.assign(before=None)
+        append_rows(staged / "chips.csv", rows)
+        settings = table_pipeline(campaign, rows, "chips.csv")
+        pipeline = load_document(ChipPipeline, settings, None).relative_to(staged)
+        table = read_table(pipeline, progress, card)
+        with hire_workers(pipeline.compute, "local", home) as hired:
+            setting = Setting(home, hired, progress)
+            read = decoded(table, card.bands, dates, card.side, workspace, setting)
+            samples, shares = apply_model(folder, card, read, workspace, setting)
+            keep_only([read.array, samples.array], workspace)
+            yield _Reading(folder, card, setting, samples, shares)
 
 
-def _checked_card(model: Path, chips: pd.DataFrame) -> ChipCard:
-    card = load_any_card(model)
+def _checked_card(folder: Path, model: Place, chips: pd.DataFrame) -> ChipCard:
+    card = load_any_card(folder)
     if chips.empty:
         raise InputError("The campaign has no chips with images for a model to read. Add some.")
-    if isinstance(card, ChipCard) and card.task == "classification":
-        plan, located = card.architecture, chips["latitude"].notna().all()
-        unknown = set(plan.inputs) - ({"coordinates", "globe"} if located else set())
-        if plan.encoder and not (unknown or card.regions or (plan.remembered and not located)):
+    if isinstance(card, ChipCard) and card.task == "classification" and card.architecture.encoder:
+        others = card.regions or card.features.names or "area" in card.architecture.inputs
+        if not (others or (card.reads_places and chips["latitude"].isna().any())):
             return card
     raise InputError(
         f"{model} is not a model that classifies chips by their images alone, or with coordinates "
