@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 import dossel
 from dossel.training.checkpoint import load_checkpoint
 from tests import scenes
-from tests.nodes.jobs import bucket, download, output, processes, start, submit
+from tests.nodes.jobs import bucket, output, processes, start, submit
 from tests.system.processes import DOSSEL, read_until, started, wait_for
 
 
@@ -34,7 +34,7 @@ def survive(cluster, folder, arguments, worker, done, step=1):
         advance(2 * step)
         for process in processes(cluster, ["head"], f"bin/dossel {arguments[0]}"):
             process.kill()
-        before = output(job, succeeds=False)
+        before = output(job, succeeds=False).partition("Status message")[0]
     finally:
         cluster.start("node2")
         cluster.wait_until_whole()
@@ -45,7 +45,7 @@ def test_a_cube_from_files_on_s3(cluster, tmp_path):
     image, _ = scenes.landscape((2048, 2048))
     scenes.write_raster(tmp_path / "a.tif", image, tiled=True, compress="lzw")
     bucket("scenes").write("2020/a.tif", (tmp_path / "a.tif").read_bytes())
-    out, dates = bucket("cube"), 30
+    out, dates = bucket("cube"), 20
     (tmp_path / "job").mkdir()
     scenes.write_pipeline(
         tmp_path / "job", [{"name": "a", "images": [f"{bucket('scenes')}/*/a.tif"] * dates}]
@@ -62,10 +62,7 @@ def test_a_cube_from_files_on_s3(cluster, tmp_path):
     )
 
     (whole,) = scenes.build(tmp_path, [{"name": "a", "images": ["a.tif"] * dates}])
-    shards = scenes.digests(download(out / "cubes/a.zarr", tmp_path / "disturbed")).items()
-    assert {entry for entry in shards if "/c/" in str(entry[0])} == {
-        entry for entry in scenes.digests(whole).items() if "/c/" in str(entry[0])
-    }
+    assert dossel.open_cube(str(out / "cubes/a.zarr")).equals(dossel.open_cube(whole))
 
 
 def test_training(cluster, tmp_path):

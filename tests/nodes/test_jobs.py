@@ -138,10 +138,18 @@ def test_a_sweeps_trials_line_up_by_region_in_mlflows_compare_view(cluster, tmp_
         page.goto(f'{server}/#/compare-runs?runs=[{ids}]&experiments=["{experiment}"]')
         for region in "Para", "Sao-Felix":
             name = f"val/regions/{region}/macro_f1"
-            cells = page.locator("tr", has=page.get_by_role("link", name=name, exact=True)).locator(
-                "td"
-            )
-            expect(cells).to_have_count(3, timeout=90_000)
-            shown = [float(text) for text in cells.all_inner_texts()]
-            assert shown == pytest.approx([run.data.metrics[name] for run in runs], abs=1e-3)
-        page.screenshot(path=tmp_path / "compare.png")
+            expected = [run.data.metrics[name] for run in runs]
+            assert row_of(page, name) == pytest.approx(expected, abs=1e-3)
+
+
+def row_of(page, metric):
+    """The table draws only the rows in sight, and its names apart from its values."""
+    values, link = page.get_by_role("grid").last, page.get_by_role("link", name=metric)
+    expect(page.get_by_role("link", name="val/").first).to_be_attached(timeout=90_000)
+    for _ in range(100):
+        if link.count():
+            break
+        values.evaluate("grid => grid.scrollBy(0, 200)")
+        page.wait_for_timeout(200)
+    top = link.locator("..").evaluate("cell => cell.style.top")
+    return [float(text) for text in values.locator(f"[style*='top: {top}']").all_inner_texts()]

@@ -22,6 +22,7 @@ _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` Ray would upload the whole project
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "20",  # then it looks again at what nodes are left
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -47,6 +48,10 @@ _AT_HOME = {
     "AWS_CONFIG_FILE": "~/.aws/config",
 }
 _MOST_OF_A_KIND = 4096  # an autoscaler may have no limit
+
+
+class WorkerLostError(RuntimeError):
+    """A worker or its node died, and its group has ended."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from ray.train.torch import TorchConfig, get_device
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
-from dossel.distributed.cluster import Cluster, on_node
+from dossel.distributed.cluster import Cluster, WorkerLostError, on_node
 from dossel.distributed.loopback import LoopbackConfig
 from dossel.errors import InputError
 from dossel.training.team import Team
@@ -26,10 +26,6 @@ type Job[E] = Callable[[Team, Callable[[E], None]], object]
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_TO_DISBAND = 30
-
-
-class WorkerLostError(RuntimeError):
-    """A worker or its node died, and the group has ended."""
 
 
 def run_on_workers[E](

@@ -19,7 +19,6 @@ type Report = Callable[[object, float, float], bool]
 """Takes an event, the share of training that is done and the score. Says whether to go on."""
 type Work = Callable[[Report], object]
 
-_RESTARTS = 2
 _KEPT_AT_EACH_RUNG = 3  # one in
 _FIRST_RUNG, _WHOLE = 20, 100  # after a fifth of the epochs, and then after three fifths
 
@@ -30,7 +29,9 @@ class Director(Protocol):
     def next_trial(self) -> tuple[int, Work] | None: ...
     def heard(self, number: int, event: Any) -> None: ...
     def finished(self, number: int, outcome: Any) -> None: ...
-    def lost(self, number: int, cause: str) -> None: ...
+
+    def lost(self, number: int) -> None:
+        """Its process or node died. Tune's own retry gives up if that befalls a reused actor."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,6 @@ def run_trials(
                 storage_path=storage,
                 verbose=0,
                 callbacks=[_Listener(link)],
-                failure_config=tune.FailureConfig(max_failures=_RESTARTS),
             ),
         )
         try:
@@ -146,13 +146,14 @@ class _Supply(Searcher):
 
 class _Listener(tune.Callback):
     def __init__(self, link: _Link) -> None:
-        self._link = link
+        self._link, self._ended = link, set[str]()
 
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
     ) -> None:
         number = trial.config["number"]
         if "outcome" in result:
+            self._ended.add(trial.trial_id)
             self._link.desk.withdraw.remote(number)
             self._link.director.finished(number, pickle.loads(result["outcome"]))
         else:
@@ -162,9 +163,9 @@ class _Listener(tune.Callback):
         self.on_trial_error(iteration, trials, trial)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self._link.desk.withdraw.remote(trial.config["number"])
-        cause = f"Its process died {trial.num_failures} times, perhaps for lack of memory."
-        self._link.director.lost(trial.config["number"], cause)
+        if trial.trial_id not in self._ended:  # Tune may tell of one death twice
+            self._ended.add(trial.trial_id)
+            self._link.director.lost(trial.config["number"])
 
 
 class _Referee(ASHAScheduler):

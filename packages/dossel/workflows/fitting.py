@@ -16,6 +16,7 @@ from torch import nn
 from dossel.config.fitting import Fitting
 from dossel.config.schema import Compute
 from dossel.cube.store.folders import Folder, storage_faults
+from dossel.distributed.cluster import WorkerLostError
 from dossel.errors import InputError
 from dossel.parallel import Spread, Threads, usable_cores
 from dossel.progress import Progress
@@ -202,16 +203,18 @@ class Trainer:
                 with storage_faults("write to", self.folder):
                     self.folder.write(FIRST_WEIGHTS, self.first)
             tries[len(history)] += 1
-            last = tries[len(history)] == _TRIES_AT_AN_EPOCH
-            if self._train(recipe, task, plan, again=tries.total() > 1, last=last):
-                finished = load_checkpoint(self.folder)
-                assert finished
-                return finished
+            try:
+                self._train(recipe, task, plan, again=tries.total() > 1)
+            except WorkerLostError:
+                if tries[len(history)] == _TRIES_AT_AN_EPOCH:
+                    raise
+                self.progress.note("A worker was lost. Training goes on with those that can be had")
+                continue
+            finished = load_checkpoint(self.folder)
+            assert finished
+            return finished
 
-    def _train(
-        self, recipe: Recipe, task: Task, plan: Plan | ChipPlan, *, again: bool, last: bool
-    ) -> bool:
-        """False where a worker was lost."""
+    def _train(self, recipe: Recipe, task: Task, plan: Plan | ChipPlan, *, again: bool) -> None:
         workers, progress = self.workers, self.progress
         cluster = workers.cluster(progress)
         how = workers.settings, workers.use_gpu, bool(cluster), workers.sharers
@@ -230,17 +233,10 @@ class Trainer:
 
             if cluster is None:
                 job(Team(), report)
-                return True
-            from dossel.distributed.train import WorkerLostError, run_on_workers
+                return
+            from dossel.distributed.train import run_on_workers
 
             if not cluster.scratch and any(cluster.nodes):
                 job = replace(job, cores=max(cluster.nodes))
             fewer = again and not cluster.scratch  # a node may be gone for good
-            try:
-                run_on_workers(job, cluster, workers.count, workers.use_gpu, report, or_fewer=fewer)
-            except WorkerLostError:
-                if last:
-                    raise
-                progress.note("A worker was lost. Training starts again on those that can be had")
-                return False
-        return True
+            run_on_workers(job, cluster, workers.count, workers.use_gpu, report, or_fewer=fewer)

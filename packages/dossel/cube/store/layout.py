@@ -1,5 +1,6 @@
 """A cube's arrays, and reading and writing blocks of them."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -24,6 +25,9 @@ SHARD = 1024
 COUNTS = "clear", "observed"
 
 _configuring = Lock()
+
+# zarrs says so of each array on S3, and nothing is wrong.
+warnings.filterwarnings("ignore", "Successfully reconstructed a store", module="zarrs")
 
 
 @dataclass(frozen=True)

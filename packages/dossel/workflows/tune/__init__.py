@@ -126,7 +126,8 @@ def tune(
 
 
 def _conduct(director: Director, parallel: int | None, stop_early: bool) -> None:
-    if not director.begin():
+    director.begin()
+    if not director.has_work:
         return
     setting = director.setting
     with seated(setting.workers, parallel, director.left, setting.progress) as (
@@ -137,7 +138,8 @@ def _conduct(director: Director, parallel: int | None, stop_early: bool) -> None
         from dossel.distributed.tune import run_trials
 
         with director.directing(team):
-            run_trials(director, cluster, seats, director.curves if stop_early else None)
+            while director.has_work:
+                run_trials(director, cluster, seats, director.curves if stop_early else None)
 
 
 def _write_results(

@@ -1,5 +1,6 @@
 """The driver's side of a sweep: it prepares each trial, and keeps the record and MLflow's runs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,8 @@ from dossel.workflows.stages import AnyPipeline, Prepared, Setting, score_name
 from dossel.workflows.tune.trial import Outcome, Step, TrialWork
 from dossel.workflows.workspace import Workspace
 
+_MOST_DEATHS = 3
+
 
 @dataclass
 class Director:
@@ -34,6 +37,7 @@ class Director:
     setting: Setting
     parent: TrackedRun
     _unfinished: list[Trial] = field(default_factory=list)
+    _deaths: Counter[int] = field(default_factory=Counter)
     _ready: tuple[int, Prepared] | None = None
     _kept: Prepared | None = None
     _team: Workers | None = None
@@ -47,15 +51,19 @@ class Director:
     def left(self) -> int:
         return max(self.count, len(self.trials)) - len(self.curves)
 
-    def begin(self) -> bool:
-        """Prepares the first trial, and with it the cubes. False where nothing is left to run."""
+    @property
+    def has_work(self) -> bool:
+        """Whether a trial waits. One may be lost after Tune has stopped asking for more."""
+        return bool(self._ready or self._unfinished)
+
+    def begin(self) -> None:
+        """Prepares the first trial, and with it the cubes."""
         self._unfinished = [trial for trial in self.trials.values() if trial.status == "running"]
         if self.trials:
             self.setting.progress.note(f"Resuming after {len(self.curves)} trials")
         for trial in (self.trials[number] for number in self.curves):
             self._close(trial)  # a kill may have come before MLflow heard of its end
         self._ready = self._prepare_next(self.setting)
-        return self._ready is not None
 
     @contextmanager
     def directing(self, team: Workers) -> Iterator[None]:
@@ -110,9 +118,14 @@ class Director:
         self.setting.progress.note(_summary(trial, self.count))
         self._reach(len(self.curves))
 
-    def lost(self, number: int, cause: str) -> None:
-        if self.trials[number].status == "running":
-            self.finished(number, Outcome(fault=cause))
+    def lost(self, number: int) -> None:
+        self._deaths[number] += 1
+        if self._deaths[number] < _MOST_DEATHS:
+            self.setting.progress.note(f"The process of trial {number} was lost. It starts again")
+            self._unfinished.append(self.trials[number])
+        else:
+            fault = f"Its process died {_MOST_DEATHS} times, perhaps for lack of memory."
+            self.finished(number, Outcome(fault=fault))
 
     def _prepare_next(self, setting: Setting) -> tuple[int, Prepared] | None:
         while trial := (self._unfinished.pop(0) if self._unfinished else self._new_trial()):
