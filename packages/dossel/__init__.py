@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dossel.workflows.events import find_events
     from dossel.workflows.fetch import fetch
     from dossel.workflows.inventory import list_inputs
+    from dossel.workflows.monitor import monitor
     from dossel.workflows.predict import predict
     from dossel.workflows.results import Results
     from dossel.workflows.retrain import retrain
@@ -51,6 +52,7 @@ __all__ = [
     "flush",
     "list_inputs",
     "load_pipeline",
+    "monitor",
     "open_cube",
     "predict",
     "retrain",
@@ -76,6 +78,7 @@ _HOMES = {
     "flush": "workflows.champions",
     "list_inputs": "workflows.inventory",
     "load_pipeline": "config.loading",
+    "monitor": "workflows.monitor",
     "open_cube": "cube.dataset",
     "predict": "workflows.predict",
     "retrain": "workflows.retrain",

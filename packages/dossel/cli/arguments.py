@@ -55,6 +55,11 @@ def make_parser() -> ArgumentParser:
 
     demo = jobs.add_parser("demo", parents=[workers], help="simulate a landscape, and run on it")
     demo.add_argument("--out", metavar="DIR", help="where results go (default: runs/demo)")
+    demo.add_argument(
+        "--loop",
+        action="store_true",
+        help="go on to monitoring, with drivers and a simulated crowd",
+    )
     demo.set_defaults(command=commands.demo)
 
     home = ArgumentParser(add_help=False)
@@ -98,6 +103,12 @@ def make_parser() -> ArgumentParser:
     jobs.add_parser(
         "flush", parents=[out], help="send records that an absent MLflow server has missed"
     ).set_defaults(command=commands.flush)
+
+    monitor = jobs.add_parser(
+        "monitor", parents=[pipeline, cluster], help="turn new scenes into alerts with drivers"
+    )
+    monitor.add_argument("--out", metavar="DIR", help="default: runs/NAME-monitor")
+    monitor.set_defaults(command=commands.monitor)
 
     cube = jobs.add_parser("cube", help="build and inspect cubes").add_subparsers(
         required=True, metavar="COMMAND"

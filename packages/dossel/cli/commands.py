@@ -1,5 +1,6 @@
 """Each command calls one workflow, and returns the text to print."""
 
+import shlex
 from argparse import Namespace
 from itertools import groupby
 from pathlib import Path
@@ -10,10 +11,16 @@ import dossel
 if TYPE_CHECKING:
     from dossel import ChipPipeline, Pipeline, Results
     from dossel.workflows.inventory import Input
+    from dossel.workflows.monitor import Monitored
 
 
 def demo(options: Namespace) -> str:
-    return _summary(dossel.demo(options.out, workers=options.workers))
+    results = dossel.demo(options.out, workers=options.workers)
+    if not options.loop:
+        return _summary(results)
+    from dossel.workflows.demo.loop import demo_loop
+
+    return f"{_summary(results)}\n\n{_alerts(demo_loop(Path(results.out)))}"
 
 
 def run(options: Namespace) -> str:
@@ -55,6 +62,20 @@ def champion(options: Namespace) -> str:
         standing = "champion" if reigns else "former" if "crowned" in tags else tags.get("decision")
         rows[f"{version.number} {standing or ''}"] = told
     return _table(rows) if rows else f"No model is registered as '{found.name}'."
+
+
+def monitor(options: Namespace) -> str:
+    return _alerts(dossel.monitor(_pipeline(options), options.out, **_where(options)))
+
+
+def _alerts(done: "Monitored") -> str:
+    counts = ", ".join(f"{count:,} {status}" for status, count in sorted(done.statuses.items()))
+    news = f"{done.new:,} new" if done.changed else "nothing has changed"
+    rows = {"Alerts": f"{counts or 'none'}; {news}", "File": str(done.alerts)}
+    rows["Report"] = str(done.report)
+    if done.campaign:
+        rows["Crowd"] = f"dossel crowd serve {shlex.quote(str(done.campaign))}"
+    return _table(rows)
 
 
 def flush(options: Namespace) -> str:

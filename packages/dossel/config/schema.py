@@ -254,6 +254,19 @@ class Chips(Section):
     """A chip with more pixels that no scene covers is left out, in percent."""
 
 
+class Monitor(Section):
+    change: Text | None = None
+    """The model that `dossel monitor` maps change with. By default `models:/<name>@champion`."""
+    drivers: Text | None = None
+    """A chip model that gives each alert its driver."""
+    known: Annotated[list[Text], OneOrMore] = []
+    """Clearings that raise no alert: polygons, or rasters that are above zero there."""
+    min_ha: float = Field(1, ge=0, allow_inf_nan=False)
+    """The smallest alert, in hectares."""
+    sure: float = Field(0.9, ge=0, le=1)
+    """Alerts with a lower confidence are queued for the crowd. 1 queues all, and 0 none."""
+
+
 class Document(Section):
     """A whole file of settings."""
 
@@ -285,6 +298,7 @@ class Pipeline(Document):
     train: Train = Train()
     map: Map = Map()
     chips: Chips = Chips()
+    monitor: Monitor = Monitor()
     compute: Compute = Compute()
     probe: Text | None = None
     """For pretraining: a pipeline of labelled chips, to compare the encoder with random weights."""

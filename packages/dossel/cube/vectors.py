@@ -123,7 +123,9 @@ class VectorFile:
         return Polygons(projected(found.shapes, self.crs, grid.crs, step), found.columns)
 
 
-def append_polygons(path: Path, shapes: Shapes, rows: "pd.DataFrame", crs: str) -> None:
+def append_polygons(
+    path: Path, shapes: Shapes, rows: "pd.DataFrame", crs: str, notes: dict[str, str] | None = None
+) -> None:
     import pyogrio.raw
 
     with storage_faults("write to", DiskFolder(path.parent)):
@@ -136,6 +138,7 @@ def append_polygons(path: Path, shapes: Shapes, rows: "pd.DataFrame", crs: str) 
             geometry_type="MultiPolygon",
             promote_to_multi=True,
             append=path.exists(),
+            layer_metadata=notes,
         )
 
 

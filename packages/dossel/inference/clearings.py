@@ -9,9 +9,10 @@ import shapely
 from affine import Affine
 from numpy.typing import NDArray
 from rasterio.features import rasterize
+from shapely.geometry.base import BaseGeometry
 
 from dossel.cube.codes import UNLABELLED
-from dossel.cube.grid import Box
+from dossel.cube.grid import Box, Grid
 from dossel.cube.ground import LON_LAT, covered, nudged, outline, pixel_hectares, projected
 from dossel.cube.patches import Patches, find_patches
 from dossel.cube.rasters import Raster, read_patch
@@ -28,16 +29,28 @@ class Clearings:
     """In longitude and latitude, as the sites may differ in CRS."""
 
 
+def marked(known: Raster, grid: Grid, *, thinned: bool = False) -> NDArray[np.bool_]:
+    if (patch := read_patch(known, grid, thinned=thinned)) is None:
+        return np.zeros(grid.box.shape, bool)
+    above = (patch.values[0] > 0) & (patch.values[0] != known.nodata)
+    return np.asarray(patch.onto_target(above.view(np.uint8), 0) > 0)
+
+
 class ClearingFinder:
     def __init__(
-        self, saved: SavedMap, classes: Sequence[str], known: Sequence[Raster | VectorFile]
+        self,
+        saved: SavedMap,
+        classes: Sequence[str],
+        known: Sequence[Raster | VectorFile],
+        taken: Sequence[BaseGeometry] = (),
     ) -> None:
+        """`taken` are further known clearings, in the map's CRS."""
         self._map, self._classes = saved, classes
         self._rasters = [source for source in known if isinstance(source, Raster)]
         found = [
             one.polygons(over=saved.grid).shapes for one in known if isinstance(one, VectorFile)
         ]
-        self._known = shapely.STRtree(np.concatenate([np.empty(0, object), *found]))
+        self._known = shapely.STRtree(np.concatenate([shapely.get_parts(taken), *found]))
 
     def find(self, min_hectares: float, progress: Progress) -> Iterator[Clearings]:
         """Known clearings are taken out first, so the minimum applies to what is new."""
@@ -61,9 +74,7 @@ class ClearingFinder:
         near = self._known.geometries[self._known.query(outline(part))]
         classes[covered(shapely.MultiPolygon(list(near)), nudged(part))] = 0
         for raster in self._rasters:
-            if patch := read_patch(raster, part):
-                marked = (patch.values[0] > 0) & (patch.values[0] != raster.nodata)
-                classes[patch.onto_target(marked.view(np.uint8), 0) > 0] = 0
+            classes[marked(raster, part)] = 0
         return np.asarray(classes)
 
     def _measured(self, patches: Patches) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

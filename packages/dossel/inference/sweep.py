@@ -31,6 +31,9 @@ class Strip(NamedTuple):
     cells: Box
     """On the grid of chips."""
     region: int
+    corner: tuple[int, int] = (0, 0)
+    """The pixel at which the grid of chips starts."""
+    hectares: float = 0
 
 
 class Swept(NamedTuple):
@@ -55,12 +58,12 @@ def strips(cube: Cube, times: range, shape: tuple[int, int], region: int) -> Ite
 class Sweeper:
     scorer: Scorer
     card: ChipCard
+    with_heat: bool = True
 
     def __call__(self, strip: Strip) -> Swept:
         cube, cells, (height, width), card = strip.cube, strip.cells, strip.shape, self.card
-        box = Box(
-            cells.top * height, cells.left * width, cells.height * height, cells.width * width
-        )
+        top, left = strip.corner[0] + cells.top * height, strip.corner[1] + cells.left * width
+        box = Box(top, left, cells.height * height, cells.width * width)
         inside = box.intersection(cube.grid.box) or box
         frames = cube_frames(cube, inside, cube.select(card.bands), strip.times)
         rim = [
@@ -85,10 +88,11 @@ class Sweeper:
                 ]
             )
             regions, nothing = np.full(count, strip.region), np.zeros((count, 0))
-            context = context_of(present[seen], regions, places[seen], np.zeros(count), nothing)
+            hectares = np.full(count, strip.hectares)
+            context = context_of(present[seen], regions, places[seen], hectares, nothing)
             arrays = pixels, nothing.astype(bool), context
             shares[seen] = self.scorer.probabilities_of(arrays)
-            if card.has_heat:
+            if card.has_heat and self.with_heat:
                 seen_side = round(HEAT_SIDE * card.architecture.window / card.side / 2) * 2
                 local = functional.interpolate(
                     torch.from_numpy(self.scorer.heat(arrays)), seen_side, mode="bilinear"

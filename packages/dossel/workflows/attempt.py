@@ -80,7 +80,7 @@ def open_attempt(
 
 def settings_of(pipeline: AnyPipeline) -> dict[str, Any]:
     """Those that bear on the result."""
-    return pipeline.model_dump(mode="json", exclude={"compute"})
+    return pipeline.model_dump(mode="json", exclude={"compute", "monitor"})
 
 
 def version_tags(pipeline: AnyPipeline, data: str) -> dict[str, str]:

@@ -10,17 +10,19 @@ import pandas as pd
 import shapely
 
 from dossel.cube import vectors
+from dossel.cube.grid import Grid
 from dossel.cube.ground import LON_LAT, covering_box
 from dossel.cube.rasters import Raster, inspect_raster
 from dossel.cube.store.folders import DiskFolder, Place, storage_faults
 from dossel.cube.vectors import VectorFile, append_polygons
 from dossel.errors import InputError
-from dossel.inference.clearings import ClearingFinder
-from dossel.inference.results import SavedMaps, open_maps
+from dossel.inference.clearings import ClearingFinder, marked
+from dossel.inference.results import open_maps
 from dossel.progress import Progress
 from dossel.report.examples import clearing_picture
 
 _MOST_DRAWN = 5000
+_LOOKS_ACROSS, _NEARLY_ALL = 256, 0.98
 _COLUMNS = "site", "class", "area_ha", "confidence", "first_date", "last_date", "region"
 _NO_ROWS = pd.DataFrame(columns=_COLUMNS).astype({"area_ha": float, "confidence": float})
 
@@ -50,7 +52,9 @@ def find_clearings(
     if path.exists() and not _holds_clearings(path):
         raise InputError(f"{path} holds other data, which would be lost. Give another --out.")
     saved = open_maps(Path(maps).expanduser())
-    earlier = [_known(source, saved) for source in sources]
+    earlier = [
+        open_known(source, [one.grid for one in saved.maps], "--known") for source in sources
+    ]
     finders = [ClearingFinder(one, saved.classes, earlier) for one in saved.apart()]
     with storage_faults("write to", DiskFolder(path.parent)):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,14 +82,22 @@ def _holds_clearings(path: Path) -> bool:
         return False
 
 
-def _known(path: Path, saved: SavedMaps) -> Raster | VectorFile:
+def open_known(path: Path, grids: Sequence[Grid], key: str) -> Raster | VectorFile:
     source: Raster | VectorFile
     if path.suffix.lower() in vectors.SUFFIXES:
-        source = VectorFile(path, None, None, "--known")
-        near = any(source.reaches(one.grid) for one in saved.maps)
+        source = VectorFile(path, None, None, key)
+        under = [grid for grid in grids if source.reaches(grid)]
     else:
         source = inspect_raster(path, None)
-        near = any(covering_box(source.grid, one.grid) for one in saved.maps)
-    if not near:
-        raise InputError(f"--known: {path} lies over none of the maps. Check the file and its CRS.")
+        under = [grid for grid in grids if covering_box(source.grid, grid)]
+        coarse = (grid.coarsened(max(max(grid.box.shape) // _LOOKS_ACROSS, 1)) for grid in under)
+        if under and all(
+            marked(source, grid, thinned=True).mean() > _NEARLY_ALL for grid in coarse
+        ):
+            raise InputError(
+                f"{key}: {path} is above zero nearly everywhere, so nothing could be new. Give a "
+                "raster in which forest is 0, or polygons."
+            )
+    if not under:
+        raise InputError(f"{key}: {path} lies over none of the maps. Check the file and its CRS.")
     return source

@@ -45,13 +45,28 @@ def check_imagery(sources: Sequence[SiteSources], dates: int, metres: float, sta
                 f"{dates}. A site's `images` are stacked into one input, so give the same number; "
                 "`data.pairs: consecutive` takes them two at a time."
             )
-        own = pixel_metres(site.grid)
-        if max(own / metres, metres / own) > _LARGEST_PIXEL_RATIO * 1.01:
-            raise InputError(
-                f"Site {site.name} has pixels of {own:.3g} m, but {standard} has {metres:.3g} m, "
-                f"and a network does not carry over more than a factor of {_LARGEST_PIXEL_RATIO}. "
-                f"Resample the imagery with `data.resolution: {metres:.3g}`."
-            )
+        check_pixel_size(site, metres, standard)
+
+
+def check_pixel_size(site: SiteSources, metres: float, standard: str) -> None:
+    own = pixel_metres(site.grid)
+    if max(own / metres, metres / own) > _LARGEST_PIXEL_RATIO * 1.01:
+        raise InputError(
+            f"Site {site.name} has pixels of {own:.3g} m, but {standard} has {metres:.3g} m, "
+            f"and a network does not carry over more than a factor of {_LARGEST_PIXEL_RATIO}. "
+            f"Resample the imagery with `data.resolution: {metres:.3g}`."
+        )
+
+
+def survey_samples(
+    samples: Sequence[Cube], bands: Sequence[str], progress: Progress, spread: Spread | None = None
+) -> list[Survey]:
+    parts = [survey_parts(sample, bands) for sample in samples]
+    flat = [part for of_sample in parts for part in of_sample]
+    surveyed = progress.track("Surveying", (spread or Threads())(survey_part, flat), len(flat))
+    surveys = [join_survey(of_sample, surveyed) for of_sample in parts]
+    next(surveyed, None)  # ends the stage
+    return surveys
 
 
 def survey_sites(
@@ -62,11 +77,9 @@ def survey_sites(
     spread: Spread | None = None,
 ) -> list[Survey]:
     """One survey for each sample: a site, or a pair of its dates."""
-    parts = [survey_parts(sample, bands) for cube in cubes for sample in cube.samples()]
-    flat = [part for of_sample in parts for part in of_sample]
-    surveyed = progress.track("Surveying", (spread or Threads())(survey_part, flat), len(flat))
-    surveys = [join_survey(of_sample, surveyed) for of_sample in parts]
-    next(surveyed, None)  # ends the stage
+    surveys = survey_samples(
+        [one for cube in cubes for one in cube.samples()], bands, progress, spread
+    )
     merged = by_site(surveys)
     for site in sources:
         if not merged[site.name].imaged.any():

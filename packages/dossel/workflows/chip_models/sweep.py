@@ -20,6 +20,7 @@ from dossel.inference.sweep import Strip, Sweeper, Swept, strips
 from dossel.models.chips.card import ChipCard
 from dossel.models.folder import load_network
 from dossel.report.sweeps import write_sweep_report
+from dossel.sampling.survey import Survey
 from dossel.tables import append_rows
 from dossel.training.device import repeatable
 from dossel.workflows.chip_models.findings import describe, with_predictions
@@ -40,7 +41,7 @@ def sweep(
     setting: Setting,
 ) -> Conclusion:
     hired, progress = setting.workers, setting.progress
-    plan, size = card.architecture, _chip_size(pipeline, card)
+    plan, size = card.architecture, chip_size(pipeline, card)
     if not plan.encoder or {"features", "area"} & set(plan.inputs):
         raise InputError(
             f"The model reads {listing(plan.inputs)}, and a sweep has only imagery and places. "
@@ -48,7 +49,9 @@ def sweep(
         )
     check_extent(card, 1000 * size.size_km, "chips.size_km")
     check_inputs(pipeline, card.bands, "The model")
-    regions = {site.name: _region(site.name, site.region, card) for site in pipeline.data.sites}
+    regions = {
+        site.name: region_number(site.name, site.region, card) for site in pipeline.data.sites
+    }
     sources = find_all_sources(pipeline, progress, only=card.bands)
     shapes = {site.name: chip_shape(site.name, site.grid, size) for site in sources}
     for site in sources:
@@ -63,11 +66,7 @@ def sweep(
         new = stage_cubes(sources, workspace.home, hired.unless_embedded(), progress)
         cubes = [one.cube for one in new]
         for survey in survey_sites(sources, cubes, card.bands, progress):
-            eight_bit = all((b.dtype, b.scale) == ("uint8", 1) for b in survey.bands)
-            if len(values := survey.sample.values):
-                check_units(
-                    card, values.astype(np.uint8) if eight_bit else values, f"Site {survey.site}"
-                )
+            check_site_units(card, survey)
         views = {name: view for cube in cubes for name, view in _views(cube, plan.dates)}
         work = {
             name: list(strips(cube, times, shapes[cube.site], regions[cube.site]))
@@ -93,13 +92,19 @@ def sweep(
     return Conclusion({}, {}, maps=maps, has_predictions=any(map(any, counts.values())))
 
 
-def _chip_size(pipeline: Pipeline, card: ChipCard) -> Chips:
+def check_site_units(card: ChipCard, survey: Survey) -> None:
+    eight_bit = all((band.dtype, band.scale) == ("uint8", 1) for band in survey.bands)
+    if len(values := survey.sample.values):
+        check_units(card, values.astype(np.uint8) if eight_bit else values, f"Site {survey.site}")
+
+
+def chip_size(pipeline: Pipeline, card: ChipCard) -> Chips:
     if pipeline.chips.changed("size_km") or not card.metres:
         return pipeline.chips
     return Chips(size_km=card.metres / 1000)
 
 
-def _region(site: str, region: str | None, card: ChipCard) -> int:
+def region_number(site: str, region: str | None, card: ChipCard) -> int:
     known = [plain(name) for name in card.regions]
     if known and plain(region or "") not in known:
         raise InputError(

@@ -1,8 +1,9 @@
 """Simulates Landsat-like scenes of forest with fishbone clearings, cloud and a nodata collar."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyogrio.raw
@@ -12,12 +13,12 @@ from affine import Affine
 from numpy.typing import NDArray
 from scipy import ndimage
 
-_CRS = "EPSG:32722"
-_SIDE, _METRES = 640, 30
+CRS = "EPSG:32722"
+_SIDE, METRES = 640, 30
 _WEST, _NORTH, _SITE_SPACING = 400_000, 9_300_000, 20_000
 _SITES = "north", "centre", "south"
 _YEARS = 2023, 2024
-_FOREST, _OLD_CLEARING, _NEW_CLEARING, _CLOUD = 1, 2, 3, 9
+FOREST, _OLD_CLEARING, NEW_CLEARING, _CLOUD = 1, 2, 3, 9
 
 # Reflectance in Landsat 8's bands 2 to 7.
 _CANOPY = np.array([0.022, 0.045, 0.027, 0.31, 0.135, 0.055])
@@ -29,24 +30,46 @@ _SCALE, _OFFSET = 0.0000275, -0.2
 type _Field = NDArray[np.floating[Any]]
 
 
+@dataclass(frozen=True)
+class Land:
+    labels: NDArray[np.uint8]
+    transform: Affine
+    river: NDArray[np.bool_]
+    canopy: _Field
+    fields: _Field
+
+    @classmethod
+    def of(cls, rng: np.random.Generator, place: int) -> Self:
+        transform = Affine(METRES, 0, _WEST, 0, -METRES, _NORTH - place * _SITE_SPACING)
+        river = np.abs(_noise(rng, 70) + 0.05 * _noise(rng, 8)) < 0.035
+        labels = np.where(river, FOREST, _fishbone(rng)).astype(np.uint8)
+        return cls(labels, transform, river, _noise(rng, 1.2), _noise(rng, 7))
+
+    def scene(
+        self, rng: np.random.Generator, cleared: NDArray[np.bool_]
+    ) -> tuple[NDArray[np.uint16], NDArray[np.bool_]]:
+        """Its stored bands, and what cloud or shadow hides."""
+        old = self.labels == _OLD_CLEARING
+        ground = _reflectance(rng, old, cleared, self.river, self.canopy, self.fields)
+        scene, hidden = _clouded(rng, ground)
+        return np.rint((scene - _OFFSET) / _SCALE).astype(np.uint16) * _footprint(rng), hidden
+
+
 def write_landscape(folder: Path) -> None:
     for number, site in enumerate(_SITES):
-        rng = np.random.default_rng(number)
-        transform = Affine(_METRES, 0, _WEST, 0, -_METRES, _NORTH - number * _SITE_SPACING)
-        river = np.abs(_noise(rng, 70) + 0.05 * _noise(rng, 8)) < 0.035
-        labels = np.where(river, _FOREST, _fishbone(rng)).astype(np.uint8)
-        canopy, fields = _noise(rng, 1.2), _noise(rng, 7)
-        published = labels.copy()
+        land = Land.of(rng := np.random.default_rng(number), number)
+        published = land.labels.copy()
         for year in _YEARS:
-            cleared_now = (labels == _NEW_CLEARING) & (year == _YEARS[-1])
-            ground = _reflectance(rng, labels == _OLD_CLEARING, cleared_now, river, canopy, fields)
-            scene, hidden = _clouded(rng, ground)
+            stored, hidden = land.scene(rng, (land.labels == NEW_CLEARING) & (year == _YEARS[-1]))
             published[hidden] = _CLOUD
-            stored = np.rint((scene - _OFFSET) / _SCALE).astype(np.uint16) * _footprint(rng)
             for band, pixels in enumerate(stored, start=2):
-                _write(folder / site / f"{year}_B{band}.tif", pixels, transform, _SCALE, _OFFSET)
-        _write(folder / site / "labels.tif", published, transform)
+                write_bands(folder / site / f"{year}_B{band}.tif", pixels[None], land.transform)
+        _write(folder / site / "labels.tif", published[None], land.transform)
     _write_districts(folder / "districts.gpkg")
+
+
+def write_bands(path: Path, stored: NDArray[np.uint16], transform: Affine) -> None:
+    _write(path, stored, transform, _SCALE, _OFFSET)
 
 
 def _noise(rng: np.random.Generator, reach: float) -> _Field:
@@ -71,7 +94,7 @@ def _fishbone(rng: np.random.Generator) -> NDArray[np.int64]:
     new_depth = old_depth + (5 + 14 * widened) * (chance < 0.3 * np.sqrt(settled))
     roads = (np.abs(across) < 2) | ((np.abs(from_road - 42) < 0.8) & (settled > 0.1))
     return np.select(
-        [roads | (depth < old_depth), depth < new_depth], [_OLD_CLEARING, _NEW_CLEARING], _FOREST
+        [roads | (depth < old_depth), depth < new_depth], [_OLD_CLEARING, NEW_CLEARING], FOREST
     )
 
 
@@ -116,29 +139,19 @@ def _write(
     path: Path, pixels: NDArray[Any], transform: Affine, scale: float = 1, offset: float = 0
 ) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with rasterio.open(
-        path,
-        "w",
-        "GTiff",
-        _SIDE,
-        _SIDE,
-        1,
-        _CRS,
-        transform,
-        pixels.dtype,
-        nodata=0,
-        compress="deflate",
-    ) as file:
-        file.write(pixels, 1)
-        file.scales, file.offsets = [scale], [offset]
+    count, height, width = pixels.shape
+    layout = "GTiff", width, height, count, CRS, transform, pixels.dtype
+    with rasterio.open(path, "w", *layout, nodata=0, compress="deflate") as file:
+        file.write(pixels)
+        file.scales, file.offsets = [scale] * count, [offset] * count
 
 
 def _write_districts(path: Path) -> None:
     """Three strips that run through all sites."""
-    edges = _WEST + _SIDE * _METRES * np.array([0, 0.35, 0.65, 1])
-    south = _NORTH - len(_SITES) * _SITE_SPACING
+    edges = _WEST + _SIDE * METRES * np.array([0, 0.35, 0.65, 1])
+    south = _NORTH - (len(_SITES) + 1) * _SITE_SPACING
     strips = [shapely.box(west, south, east, _NORTH) for west, east in pairwise(edges)]
     names = np.array(["West district", "Middle district", "East district"], object)
     pyogrio.raw.write(
-        path, shapely.to_wkb(strips), [names], ["name"], geometry_type="Polygon", crs=_CRS
+        path, shapely.to_wkb(strips), [names], ["name"], geometry_type="Polygon", crs=CRS
     )

@@ -12,7 +12,9 @@ _OF_THE_SPLITS = (
     *("table", "label", "split", "where", "ignore", "missing", "latitude", "longitude"),
 )
 _FIXED = {
-    **dict.fromkeys(["name", "task", "root", "compute", "probe"], "which holds for a whole sweep"),
+    **dict.fromkeys(
+        ["name", "task", "root", "compute", "monitor", "probe"], "which holds for a whole sweep"
+    ),
     "train.score": "which would rank trials by different scores",
     **{f"data.{key}": "which would score trials on different data" for key in _OF_THE_SPLITS},
 }

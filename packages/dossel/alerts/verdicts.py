@@ -1,0 +1,46 @@
+"""What moves an alert from detected to confirmed or rejected."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from shapely.geometry.base import BaseGeometry
+
+from dossel.alerts.ledger import CONFIRMED, DETECTED, REJECTED
+from dossel.cube.codes import UNLABELLED
+from dossel.cube.grid import Box, Grid
+from dossel.cube.ground import covered, nudged
+from dossel.inference.results import SavedMap
+
+_ENOUGH = 0.5
+_SLACK = 0.01  # of a pixel, as an edge comes back from degrees a little beside its line
+
+
+def box_around(shape: BaseGeometry, grid: Grid) -> Box:
+    """For a shape in the grid's CRS."""
+    west, south, east, north = shape.bounds
+    corners = [~grid.transform @ corner for corner in [(west, north), (east, south)]]
+    columns, rows = np.floor(np.array(corners) + _SLACK).T
+    top, left = int(rows.min()), int(columns.min())
+    return Box(top, left, max(int(rows.max()) - top, 1), max(int(columns.max()) - left, 1))
+
+
+def second_look(shape: BaseGeometry, later: SavedMap) -> str:
+    """Whether a later map shows the change again. Empty while most of it is under cloud."""
+    grid = later.grid.part(box_around(shape, later.grid))
+    classes = later.read(grid)[0][covered(shape, nudged(grid))]
+    seen = classes[classes != UNLABELLED]
+    if not len(seen) or len(seen) < _ENOUGH * len(classes):
+        return ""
+    return CONFIRMED if (seen > 0).mean() >= _ENOUGH else REJECTED
+
+
+def settle(rows: pd.DataFrame, answers: Mapping[str, tuple[bool, str]]) -> None:
+    """People's answers, with who gave them, come before a second look."""
+    verdicts = [
+        (CONFIRMED if answers[name][0] else REJECTED, answers[name][1])
+        if name in answers
+        else (look or DETECTED, "later scene" * bool(look))
+        for name, look in zip(rows["id"], rows["second_look"], strict=True)
+    ]
+    rows["status"], rows["decided_by"] = np.array(verdicts, object).reshape(-1, 2).T
