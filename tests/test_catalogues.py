@@ -19,7 +19,7 @@ from dossel.cli import main
 from dossel.cube import addresses
 from dossel.cube.scenes import catalogue
 from tests.products import CLEAR, cube_of, days, reflectance, scenes_in
-from tests.scenes import digests, pixel_box, write_pipeline, write_raster
+from tests.scenes import digests, pixel_box, write_change_sites, write_pipeline, write_raster
 from tests.stac_server import serving
 
 SIDE = 600
@@ -302,3 +302,20 @@ def test_a_requester_pays_bucket_needs_consent(real_data, tmp_path, server):
     assert (entry.requester_pays, entry.bytes) == (True, pytest.approx(4e6, 0.01))
     with pytest.raises(InputError, match=r"set data\.catalogue\.requester_pays"):
         dossel.build_cubes(pipeline, tmp_path / "out", progress=False)
+
+
+def test_monitoring_takes_each_new_scene_to_the_registered_champion(tmp_path, server, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sites = write_change_sites(tmp_path / "training", {"a": "train", "b": "val"})
+    training = write_pipeline(tmp_path / "training", sites, scale=0.0001)
+    dossel.run(training, overrides={"model.inputs": "red", "train.epochs": 4}, progress=False)
+    data = settings(server, "2022/2030", "month")
+    data["composite"]["skip_empty"] = True
+    pipeline = write_pipeline(tmp_path, [{"name": "a", "area": AREA}], sections={}, **data)
+
+    burnt, found = np.full((SIDE, SIDE), 1900), []
+    burnt[100:140, 200:250] = 1500
+    for month, red in enumerate([1900, burnt, burnt], start=1):
+        add_item(server, f"scene{month}", f"2022-0{month}-10", red)
+        found.append(dict(dossel.monitor(pipeline, progress=False).statuses))
+    assert found == [{}, {"detected": 1}, {"confirmed": 1}]

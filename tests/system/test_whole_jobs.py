@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 
 import dossel
 from benchmarks import cases
+from dossel.alerts.ledger import Ledger
 from tests import scenes
 from tests.system.processes import DOSSEL, free_port, listens, started, wait_for
 
@@ -39,7 +40,9 @@ def test_the_demo_logs_to_a_tracking_server_and_its_pipeline_can_be_reused(tmp_p
     with started(server, "server", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"):
         wait_for(lambda: listens(port))
         secret = address.replace("//", "//ana:s3cret@")
-        with started([*DOSSEL, "demo", "--out", out], tmp_path, MLFLOW_TRACKING_URI=secret) as demo:
+        with started(
+            [*DOSSEL, "demo", "--out", out, "--loop"], tmp_path, MLFLOW_TRACKING_URI=secret
+        ) as demo:
             printed = demo.communicate()[0]
         assert demo.returncode == 0, printed
         client = MlflowClient(address)
@@ -47,6 +50,10 @@ def test_the_demo_logs_to_a_tracking_server_and_its_pipeline_can_be_reused(tmp_p
         assert "model" in [artifact.path for artifact in client.list_artifacts(run.info.run_id)]
     assert f"{address}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}" in printed
     assert "s3cret" not in printed
+    alerts = Ledger.open(out / "monitor/alerts.gpkg").rows
+    assert set(alerts["decided_by"]) == {"", "crowd", "later scene"}
+    assert set(alerts["status"]) == {"detected", "confirmed", "rejected"}
+    assert {"smallholding", "large field"} <= set(alerts["driver"])
     assert not [
         file for file in tmp_path.rglob("*") if file.is_file() and b"s3cret" in file.read_bytes()
     ]
