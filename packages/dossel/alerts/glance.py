@@ -1,7 +1,7 @@
 """A cube as a change model sees it on a new date."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +31,7 @@ class Glance(Cube):
     def of(
         cls, cube: Cube, time: int, span: int, doubted: Sequence[tuple[int, BaseGeometry]]
     ) -> Self:
-        return cls(**vars(cube) | {"pair": time}, span=span, doubted=doubted)
+        return cls(**vars(replace(cube, pair=time)), span=span, doubted=doubted)
 
     @property
     def _shown(self) -> slice:

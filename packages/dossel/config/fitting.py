@@ -1,8 +1,8 @@
 """The settings of the training loop, which all tasks share."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dossel.config.values import AnyCase, Positive, Section, Text
 
@@ -36,3 +36,9 @@ class Fitting(Section):
     """A model to train further, as `predict` takes it. Its inputs, classes and scaling are kept."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the first weights, the samples and their augmentation."""
+
+    @model_validator(mode="after")
+    def _plateau_fits(self) -> Self:
+        if "plateau" not in self.schedule:
+            self.refuse(["plateau"], f"with `schedule: {self.schedule}`")
+        return self

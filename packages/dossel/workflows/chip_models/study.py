@@ -43,6 +43,11 @@ def split_rows(
     if pipeline.task == "classification":
         unlearnt = ~targets.marks[deal.splits == Split.TRAIN].any(axis=0)
         fault = "the label '{}' is in no training row. Correct it, or list it in data.ignore."
+        if targets.marks[deal.splits == Split.CUT][:, unlearnt].any():
+            fault = (
+                f"all rows with the label '{{}}' are held out, or within {deal.distance_km:.3g} km "
+                "of those that are. Lower data.holdout.distance_km, or list it in data.ignore."
+            )
         rows.refuse(targets.marks[:, unlearnt].any(axis=1), rows.labels, fault)
         if unlearnt.any():  # labels that count from another base would shift every class
             absent = listing(list(np.array(targets.classes)[unlearnt]))

@@ -47,7 +47,7 @@ def demo_loop(out: Path, *, progress: bool = True) -> Monitored:
 
 def _clearings(land: Land, rng: np.random.Generator) -> NDArray[np.int64]:
     """0 for none, and otherwise the driver's position from 1."""
-    drivers = (land.labels == NEW_CLEARING).astype(np.int64)
+    drivers: NDArray[np.int64] = (land.labels == NEW_CLEARING).astype(np.int64)
     for top, left in rng.integers(40, len(drivers) - 70, (_FIELDS, 2)):
         field = slice(top, top + rng.integers(20, 32)), slice(left, left + rng.integers(20, 32))
         drivers[field][(land.labels[field] == FOREST) & ~land.river[field]] = 2
@@ -108,7 +108,7 @@ def _truths(ledger: Ledger, land: Land, since: NDArray[np.int64]) -> dict[str, b
     grid = Grid(CRS, land.transform, *since.shape)
     grounds = (covered(reprojected(shape, LON_LAT, CRS), grid) for shape in ledger.shapes)
     shares = ((since[ground] > 0).mean() for ground in grounds)
-    return {name: share > 0.5 for name, share in zip(ledger.rows["id"], shares, strict=True)}
+    return {name: bool(share > 0.5) for name, share in zip(ledger.rows["id"], shares, strict=True)}
 
 
 def _vote(folder: Path, truths: Mapping[str, bool]) -> None:

@@ -117,7 +117,7 @@ def _raise_alerts(
         ledger.add(found.rows.assign(detected=day, last_clear=before), found.shapes)
 
 
-def _last_clear(glance: Glance, point: shapely.Point) -> str | None:
+def _last_clear(glance: Glance, point: shapely.Point) -> str:
     pixel = box_around(point, glance.grid).intersection(glance.grid.box)
     time = glance.last_trusted(pixel).item() if pixel else -1
-    return glance.all_dates[time] if time >= 0 else None
+    return str(glance.all_dates[time]) if time >= 0 else ""
