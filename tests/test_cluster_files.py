@@ -11,7 +11,11 @@ import kubernetes_validate
 import pytest
 from ruamel.yaml import YAML
 
+from dossel import InputError
 from dossel.cli.arguments import make_parser
+from dossel.cube.store.folders import DiskFolder
+from dossel.distributed.cluster import Cluster
+from dossel.workflows.cluster_checks import check_out, unseen_input
 
 ROOT = Path(__file__).parents[1]
 MANIFESTS = [
@@ -45,6 +49,14 @@ def test_the_jobs_are_dossel_commands_for_the_pinned_ray():
         assert make_parser().parse_args(command[1:]).out.startswith("s3://")
     pinned = (ROOT / "requirements/dev.txt").read_text().split()
     assert f"ray=={BY_KIND['RayCluster']['rayVersion']}" in pinned
+
+
+def test_their_lone_head_trusts_no_local_path_to_the_nodes_to_come(tmp_path):
+    waiting = Cluster(96, 8, (0,), grows=True)
+    with pytest.raises(InputError, match="yet to start"):
+        check_out(waiting, DiskFolder(tmp_path))
+    assert unseen_input(waiting, [tmp_path / "a.tif"])
+    assert not unseen_input(waiting, [tmp_path / "working_dir_files/job/a.tif"])
 
 
 def test_the_launcher_file_fits_rays_schema():

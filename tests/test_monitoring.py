@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pyogrio
@@ -138,6 +140,7 @@ def test_people_overrule_a_later_scene_and_their_columns_are_kept(models, tmp_pa
     assert "2 detected; 2 new" in capsys.readouterr().out
     ledger, passing = Ledger.open(out / "alerts.gpkg"), alerts(pipeline)["id"]["passing"].item()
     ledger.rows["visited_by"], ledger.rows["driver"] = "Ibama", "mining"
+    ledger.rows["fined"], ledger.rows["visits"] = True, 2
     ledger.save()
     with open_campaign(out / "crowd") as campaign:
         queued = chip_table(campaign).set_index("id")["number"]
@@ -145,10 +148,32 @@ def test_people_overrule_a_later_scene_and_their_columns_are_kept(models, tmp_pa
         decide(campaign, int(queued[passing]), 1, "")
 
     found = alerts(write_area(tmp_path, models, 3, sure=1)).xs(DAYS[1], level="detected")
+    assert [found[name].dtype.kind for name in ("fined", "visits")] == ["b", "i"]
     assert found["decided_by"].to_dict() == {"lasting": "later scene", "passing": "expert"}
     assert set(map(tuple, found[["status", "visited_by", "driver"]].values)) == {
         ("confirmed", "Ibama", "mining")
     }
+
+
+def test_ground_counts_once_when_a_rejected_alert_is_upheld(models, tmp_path):
+    first = alerts(write_area(tmp_path, models, 2, sure=1))
+    alerts(pipeline := write_area(tmp_path, models, 4, sure=1))
+    with open_campaign(tmp_path / "out/crowd") as campaign:
+        numbers = chip_table(campaign).set_index("id")["number"]
+        decide(campaign, int(numbers[first["id"]["passing"].item()]), 1, "")
+    twice = alerts(pipeline).loc["passing"]
+    assert list(twice["status"]) == ["confirmed", "detected"]
+    assert twice["counted_ha"].sum() == pytest.approx(10 * 20 * 0.09, rel=0.1)
+
+
+def test_a_date_that_gains_scenes_gives_its_verdict_anew(models, tmp_path):
+    pipeline = write_area(tmp_path, models, 3)
+    assert alerts(pipeline)["status"]["passing"].item() == "rejected"
+    shutil.copy(
+        write_area(tmp_path / "later", models, 4).with_name(f"{DAYS[3]}.tif"),
+        tmp_path / f"{DAYS[2]}.tif",
+    )
+    assert alerts(pipeline)["status"]["passing"].item() == "confirmed"
 
 
 def test_one_date_gives_an_empty_file_of_alerts(models, tmp_path):

@@ -9,6 +9,7 @@ import dossel
 from dossel import InputError
 from dossel.cli import main
 from dossel.cube.store.folders import DiskFolder
+from dossel.evaluation.metrics import scores_of
 from dossel.evaluation.promotion import Verdict
 from dossel.sampling.pinned_ground import split_ground
 from dossel.sampling.splits import Split
@@ -84,13 +85,20 @@ def test_a_verdict_that_a_kill_kept_from_taking_effect_is_carried_out(tmp_path, 
 
     pipeline = growing.write_round(tmp_path, 1)
     with monkeypatch.context() as patch:
-        patch.setattr("dossel.tracking.registry.Registry.crown", killed)
+        patch.setattr("dossel.workflows.workspace.Workspace.publish_in", killed)
         with pytest.raises(KeyboardInterrupt):
             retrain(pipeline)
-    assert (retrain(pipeline).version, dossel.champion(pipeline, tmp_path / "out").champion) == (
-        1,
-        1,
-    )
+    assert (retrain(pipeline).out / "decision.json").exists()
+    assert dossel.champion(pipeline, tmp_path / "out").champion == 1
+
+
+def test_a_stray_pixel_in_a_region_without_clearings_does_not_block_a_better_model():
+    def scores(overall, strays):
+        region = scores_of(np.array([[90_000, strays], [0, 0]]), ["forest", "cleared"])
+        return {"overall": {"macro_f1": overall}, "regions": {"Reserve": region}}
+
+    verdicts = [Verdict.of(scores(0.8, 0), scores(0.9, n), "macro_f1", 0.02) for n in (1, 9000)]
+    assert [verdict.promotes for verdict in verdicts] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,16 @@
 
 import io
 import json
+import os
 import re
+from unittest.mock import patch
 
 import pandas as pd
+import pytest
 from mlflow import MlflowClient
 
 import dossel
+from dossel import InputError
 from dossel.training.checkpoint import load_checkpoint
 from tests import scenes
 from tests.nodes.jobs import bucket, output, processes, start, submit
@@ -157,10 +161,15 @@ def test_records_arrive_after_the_tracking_server_has_been_away(cluster, tmp_pat
     assert out.holds("maps/c.tif")
 
     cluster.wait_until_whole()
+    with (
+        patch.dict(os.environ, MLFLOW_TRACKING_URI=""),
+        pytest.raises(InputError, match="has records"),
+    ):
+        dossel.flush(str(out))
     dossel.flush(str(out))
     client = MlflowClient()
     run = client.get_run(client.get_model_version_by_alias("away", "champion").run_id)
     assert run.info.status == "FINISHED"
     assert len(client.get_metric_history(run.info.run_id, "epoch/loss")) == 8
     assert "report.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
-    assert not (out / ".dossel").holds("outbox/calls.json")
+    assert not (out / ".dossel/outbox").sizes()

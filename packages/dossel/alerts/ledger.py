@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from dossel.cube.ground import LON_LAT
 from dossel.cube.store.folders import DiskFolder, storage_faults
-from dossel.cube.vectors import Shapes, append_polygons
+from dossel.cube.vectors import Shapes
 from dossel.errors import InputError
 from dossel.fingerprints import fingerprint
 
@@ -21,15 +21,20 @@ FORMAT_VERSION = 1
 FILE = "alerts.gpkg"
 DETECTED, CONFIRMED, REJECTED = STATUSES = "detected", "confirmed", "rejected"
 _TEXT = [
-    *("id", "status", "decided_by", "second_look", "site", "region", "class"),
+    *("id", "status", "decided_by", "second_look", "looked", "site", "region", "class"),
     *("last_clear", "detected", "driver"),
 ]
-_NUMBERS = "area_ha", "confidence", "driver_confidence"
+_NUMBERS = "area_ha", "counted_ha", "confidence", "driver_confidence"
 _KEY = "DOSSEL"
 
 
+def _typed(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.astype(dict.fromkeys(_TEXT, object) | dict.fromkeys(_NUMBERS, float))
+    return rows.fillna(dict.fromkeys(_TEXT, ""))
+
+
 def _no_rows() -> pd.DataFrame:
-    return pd.DataFrame(columns=[*_TEXT, *_NUMBERS]).astype(dict.fromkeys(_NUMBERS, float))
+    return _typed(pd.DataFrame(columns=[*_TEXT, *_NUMBERS]))
 
 
 @dataclass
@@ -56,9 +61,10 @@ class Ledger:
             record = json.loads(pyogrio.read_info(path)["layer_metadata"][_KEY])
             if (version := record["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{path} has alerts format {version}. Upgrade Dossel.")
-            header, _, shapes, values = pyogrio.raw.read(path)
-            rows = pd.DataFrame(dict(zip(header["fields"], values, strict=True)))
-            rows[_TEXT] = rows[_TEXT].astype(object).fillna("")
+            header, table = pyogrio.read_arrow(path)
+            rows = table.to_pandas(types_mapper=pd.ArrowDtype)  # keeps the types of users' columns
+            shapes = rows.pop(header["geometry_name"]).to_numpy(object)
+            rows = _typed(rows)
         except (DataSourceError, DataLayerError, KeyError, TypeError):
             raise InputError(
                 f"{path} is damaged, or holds other data than Dossel's alerts. Restore it, or give "
@@ -76,11 +82,9 @@ class Ledger:
         """An id follows from the date and the ground, so a repeated detection gets the same one."""
         dated = zip(rows["detected"], shapely.to_wkb(shapes, hex=True), strict=True)
         ids = [f"{day}-{fingerprint(shape)[:10]}" for day, shape in dated]
-        rows = rows.assign(id=ids, status=DETECTED).reindex(columns=self.rows.columns)
-        rows[_TEXT] = rows[_TEXT].astype(object).fillna("")
+        rows = _typed(rows.assign(id=ids, status=DETECTED).reindex(columns=[*_TEXT, *_NUMBERS]))
         new = ~rows["id"].isin(self.rows["id"]).to_numpy()
-        parts = [self.rows, rows[new]] if len(self.rows) else [rows[new]]
-        self.rows = pd.concat(parts, ignore_index=True)
+        self.rows = pd.concat([self.rows, rows[new]], ignore_index=True)
         self.shapes = np.concatenate([self.shapes, shapes[new]])
 
     def save(self) -> None:
@@ -92,6 +96,19 @@ class Ledger:
         record = json.dumps({"format_version": FORMAT_VERSION, "mapped": self.mapped})
         with storage_faults("write to", DiskFolder(self.path.parent)):
             draft.unlink(missing_ok=True)
-            append_polygons(draft, self.shapes, self.rows, LON_LAT, {_KEY: record})
+            pyogrio.write_arrow(
+                self._table(),
+                draft,
+                geometry_name="geom",
+                geometry_type="MultiPolygon",
+                crs="EPSG:4326",
+                layer_metadata={_KEY: record},
+            )
             draft.replace(self.path)
         self._saved = digest
+
+    def _table(self) -> pa.Table:
+        rows = self.rows.astype(dict.fromkeys(_TEXT, pd.ArrowDtype(pa.string())))
+        shapes = [shapely.multipolygons(shapely.get_parts(shape)).wkb for shape in self.shapes]
+        table = pa.Table.from_pandas(rows, preserve_index=False)
+        return table.append_column("geom", pa.array(shapes, pa.binary()))

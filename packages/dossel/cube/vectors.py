@@ -123,9 +123,7 @@ class VectorFile:
         return Polygons(projected(found.shapes, self.crs, grid.crs, step), found.columns)
 
 
-def append_polygons(
-    path: Path, shapes: Shapes, rows: "pd.DataFrame", crs: str, notes: dict[str, str] | None = None
-) -> None:
+def append_polygons(path: Path, shapes: Shapes, rows: "pd.DataFrame", crs: str) -> None:
     import pyogrio.raw
 
     with storage_faults("write to", DiskFolder(path.parent)):
@@ -138,7 +136,6 @@ def append_polygons(
             geometry_type="MultiPolygon",
             promote_to_multi=True,
             append=path.exists(),
-            layer_metadata=notes,
         )
 
 

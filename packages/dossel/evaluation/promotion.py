@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+from dossel.evaluation.metrics import mean_of
+
 
 class Scores(NamedTuple):
     champion: float | None
@@ -34,7 +36,7 @@ class Verdict:
     ) -> Self:
         """From both models' entries of metrics.json, for the same test data."""
         regions = {
-            name: Scores(champion["regions"].get(name, {}).get(score), own[score])
+            name: Scores(*(_of_region(one, score) for one in (champion["regions"].get(name), own)))
             for name, own in challenger["regions"].items()
         }
         overall = Scores(champion["overall"][score], challenger["overall"][score])
@@ -59,3 +61,10 @@ class Verdict:
         return (
             overall + f", and no region fell by more than {self.margin}" * bool(self.regions) + "."
         )
+
+
+def _of_region(scores: Mapping[str, Any] | None, score: str) -> float | None:
+    """One stray pixel of a class that a region lacks would halve its plain macro F1."""
+    if scores is None or score != "macro_f1":
+        return None if scores is None else scores[score]
+    return mean_of(one["f1"] for one in scores["classes"].values() if one["support"])

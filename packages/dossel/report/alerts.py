@@ -24,7 +24,7 @@ def hectares(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
     """With a column for each status."""
     named = rows.replace({"driver": {"": "unknown"}, "region": {"": "no region"}})
     for status in STATUSES:
-        named[f"{status}_ha"] = named["area_ha"].where(named["status"] == status, 0)
+        named[f"{status}_ha"] = named["counted_ha"].where(named["status"] == status, 0)
     return named.groupby(list(keys))[[f"{status}_ha" for status in _COLOURS]].sum()
 
 
@@ -33,7 +33,7 @@ def write_alert_report(path: Path, name: str, ledger: Ledger, facts: Mapping[str
     if len(rows):
         with style():
             pictures = {"map": _map(rows, ledger.shapes), "bars": _bars(rows)}
-    totals = {status: rows["area_ha"][rows["status"] == status] for status in _COLOURS}
+    totals = {status: rows["counted_ha"][rows["status"] == status] for status in _COLOURS}
     latest = rows.sort_values(["detected", "area_ha"], ascending=False)[:_MOST_LISTED]
     write_page(
         path,

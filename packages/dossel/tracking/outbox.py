@@ -13,22 +13,32 @@ from typing import Any, Self
 
 from dossel.cube.store.folders import DiskFolder, Folder, copy_files
 from dossel.errors import without_credentials
+from dossel.fingerprints import fingerprint
 from dossel.progress import Progress
 from dossel.tracking.store import RunName, Store
 
 SECONDS_OF_PATIENCE = 20
 _SECONDS_BETWEEN_TRIES = 2
-_CALLS = "calls.json"
+_TRIES_WHILE_IT_ANSWERS = 5
+_CALLS, _ADDRESS = "calls.json", "address"
 
 type Call = tuple[str, dict[str, Any], dict[str, Any]]
 """A method of `Store`, the run's name, and the other arguments."""
 
 
+def waiting_stores(folder: Folder) -> list[str]:
+    """The addresses for which records are kept."""
+    keys = (key for key in folder.sizes() if key.split("/")[1:] == [_ADDRESS])
+    return [(folder.read(key) or b"").decode() for key in keys]
+
+
 class Outbox:
-    """What is undelivered at the end stays in `folder`, for the next command that opens it."""
+    """What is undelivered at the end stays in `folder`, for the next command with that store."""
 
     def __init__(self, store: Store, folder: Folder, progress: Progress) -> None:
-        self.store, self._folder, self._progress = store, folder, progress
+        self.store, self._progress = store, progress
+        self._address = without_credentials(store.uri).rstrip("/")
+        self._folder = folder / fingerprint(self._address)
         self._calls: deque[Call] = deque()
         self._changed = Condition()
         self._away: Exception | None = None
@@ -87,6 +97,7 @@ class Outbox:
             return
         (self._scratch / _CALLS).unlink(missing_ok=True)
         copy_files(DiskFolder(self._scratch), self._folder)
+        self._folder.write(_ADDRESS, self._address.encode())
         self._folder.write(_CALLS, json.dumps(left).encode())
         self._progress.note(
             f"Note: {len(left)} records have not reached MLflow. They go with the next run that "
@@ -94,6 +105,7 @@ class Outbox:
         )
 
     def _deliver(self) -> None:
+        failures = 0
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._calls or self._closed)
@@ -105,20 +117,21 @@ class Outbox:
             try:
                 getattr(self.store, method)(RunName(**name), **arguments)
             except Exception as error:  # each kind of store has errors of its own
-                if self.store.may_recover(error):
+                # A call that keeps failing on a sound server must not hold up the others for ever.
+                if self.store.may_recover(error) and failures < _TRIES_WHILE_IT_ANSWERS:
+                    failures += self.store.answers()
                     self._bear(error)
                     continue
                 self._refusals.append(error)
             with self._changed:
-                self._away = None
+                self._away, failures = None, 0
                 self._calls.popleft()
                 self._changed.notify_all()
 
     def _bear(self, error: Exception) -> None:
         if not self._away:
-            place = without_credentials(self.store.uri)
             self._progress.note(
-                f"MLflow at {place} does not answer. Its records are kept for later"
+                f"MLflow at {self._address} does not answer. Its records are kept for later"
             )
         self._away = error
         time.sleep(_SECONDS_BETWEEN_TRIES)

@@ -89,6 +89,11 @@ class Registry:
     def download(self, version: Version, folder: Path) -> Path:
         return Path(self.store.client.download_artifacts(version.run_id, "model", str(folder)))
 
+    def recover(self, version: Version, folder: Path) -> None:
+        """Fetch all that its run has logged, and end that run."""
+        self.store.client.download_artifacts(version.run_id, "", str(folder))
+        self.store.client.set_terminated(version.run_id)
+
     def _aliased(self, alias: str) -> Version | None:
         from mlflow.exceptions import MlflowException
 

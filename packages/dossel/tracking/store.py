@@ -43,7 +43,7 @@ class RunName:
 
 def server_uri() -> str | None:
     uri = os.environ.get("MLFLOW_TRACKING_URI", "")
-    return uri if "://" in uri and not uri.startswith(("sqlite:", "file:")) else None
+    return uri if uri.startswith(("http://", "https://", "databricks")) else None
 
 
 class Store:
@@ -96,6 +96,13 @@ class Store:
         """Whether the server is away, rather than refusing the call."""
         status = getattr(error, "get_http_status_code", lambda: 500)()
         return bool(server_uri()) and not isinstance(error, InputError) and status >= 429
+
+    def answers(self) -> bool:
+        try:
+            self.client.search_experiments(max_results=1)
+        except Exception:  # each kind of store has errors of its own
+            return False
+        return True
 
     def run_id(self, name: RunName) -> str:
         if name.key not in self._runs:

@@ -60,7 +60,7 @@ class Attempt:
 
 
 def open_outbox(workspace: Workspace, progress: Progress) -> Outbox:
-    return Outbox(Store(workspace.home), workspace.private / "outbox", progress)
+    return Outbox(Store(workspace.home), workspace.outboxes, progress)
 
 
 @contextmanager

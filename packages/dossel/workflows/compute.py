@@ -65,7 +65,7 @@ class Workers:
 
     def reading(self, files: Iterable[Path], progress: Progress) -> "Workers":
         """Those that can read these local files. Where a node cannot, it is this process."""
-        if self.joined and len(self.joined.nodes) > 1 and (lack := unseen_input(files)):
+        if self.joined and (lack := unseen_input(self.joined, files)):
             progress.note(f"{lack}, so this node alone reads the inputs")
             return self.alone()
         return self

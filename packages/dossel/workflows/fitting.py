@@ -205,9 +205,13 @@ class Trainer:
             tries[len(history)] += 1
             try:
                 self._train(recipe, task, plan, again=tries.total() > 1)
-            except WorkerLostError:
+            except WorkerLostError as error:
                 if tries[len(history)] == _TRIES_AT_AN_EPOCH:
-                    raise
+                    raise InputError(
+                        f"A worker was lost {_TRIES_AT_AN_EPOCH} times in one epoch. If memory "
+                        f"ran out, lower train.batch, which is {recipe.batch}, or "
+                        f"compute.cache_gb. The same command carries on. Ray says: {error!s:.3000}"
+                    ) from error
                 self.progress.note("A worker was lost. Training goes on with those that can be had")
                 continue
             finished = load_checkpoint(self.folder)

@@ -82,6 +82,8 @@ def _round(
     tags = version_tags(pipeline, data)
     if judged := _judged(registry, tags["inputs"]):
         if "decision" not in judged.tags:  # a kill came between the verdict and its carrying out
+            registry.recover(judged, workspace.staged)
+            workspace.publish_in(workspace.home / "rounds" / str(judged.number))
             return _carry_out(registry, judged, workspace)
         decided = f"version {judged.number}, which was {judged.tags['decision']}"
         return Round("unchanged", f"Nothing is new since {decided}.")

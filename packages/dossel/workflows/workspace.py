@@ -40,11 +40,19 @@ class Workspace:
         return self.home / PRIVATE
 
     @property
+    def outboxes(self) -> Folder:
+        return self.private / "outbox"
+
+    @property
     def journals(self) -> Folder:
         return self.private / "mapped"
 
+    @property
+    def holds_run(self) -> bool:
+        return any(name.startswith(("model/", "encoder.")) for name in self._published("maps"))
+
     def refuse_run(self) -> None:
-        if any(name.startswith(("model/", "encoder.")) for name in self._published("maps")):
+        if self.holds_run:
             raise InputError(
                 f"{self.home} holds a training run, whose scores and report would be overwritten. "
                 "Give another --out."

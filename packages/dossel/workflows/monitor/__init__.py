@@ -19,7 +19,7 @@ from dossel.workflows.compute import hire_workers, with_workers
 from dossel.workflows.crowd.labels import read_labels
 from dossel.workflows.crowd.outlines import Outline, add_outlines
 from dossel.workflows.cubes import publish_cubes, stage_cubes
-from dossel.workflows.monitor.detection import detect, unmapped_dates
+from dossel.workflows.monitor.detection import detect, forget_looks, unmapped_dates
 from dossel.workflows.monitor.drivers import attribute
 from dossel.workflows.monitor.watch import Watch, set_watch
 from dossel.workflows.stages import Setting
@@ -67,10 +67,12 @@ def monitor(
         staged = stage_cubes(watch.sources, home, hired.unless_embedded(), shown)
         cubes = {cube.site: cube for cube in map(load_cube, publish_cubes(staged))}
         answers = _answers(campaign)
-        settle(ledger.rows, answers)
+        settle(ledger, answers)
         for steps in unmapped_dates(cubes, ledger, watch.change.card.dates):
+            forget_looks(steps, ledger)
+            settle(ledger, answers)
             detect(steps, watch, ledger, workspace, setting)
-            settle(ledger.rows, answers)
+            settle(ledger, answers)
             ledger.save()
         attribute(watch, cubes, ledger, setting)
         ledger.save()

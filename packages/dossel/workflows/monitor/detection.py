@@ -38,6 +38,14 @@ def unmapped_dates(cubes: Mapping[str, Cube], ledger: Ledger, span: int) -> list
     return [by_date[day] for day in sorted(by_date)]
 
 
+def forget_looks(steps: Sequence[Step], ledger: Ledger) -> None:
+    """A date that has gained scenes gives its verdicts anew."""
+    rows = ledger.rows
+    for cube, time in steps:
+        own = (rows["site"] == cube.site) & (rows["looked"] == cube.all_dates[time])
+        rows.loc[own, ["second_look", "looked"]] = ""
+
+
 def detect(
     steps: Sequence[Step], watch: Watch, ledger: Ledger, workspace: Workspace, setting: Setting
 ) -> None:
@@ -97,9 +105,9 @@ def _look_again(ledger: Ledger, glance: Glance, saved: SavedMap) -> None:
         return
     chosen = _open_before(ledger, glance.site, glance.dates[-1])
     shapes = _on_grid(ledger.shapes[chosen], glance)
-    ledger.rows.loc[chosen, "second_look"] = list(
-        Threads()(lambda s: second_look(s, saved), shapes)
-    )
+    looks = list(Threads()(lambda shape: second_look(shape, saved), shapes))
+    ledger.rows.loc[chosen, "second_look"] = looks
+    ledger.rows.loc[chosen, "looked"] = [look and str(glance.dates[-1]) for look in looks]
 
 
 def _raise_alerts(

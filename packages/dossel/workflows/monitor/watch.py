@@ -66,7 +66,7 @@ def set_watch(pipeline: Pipeline, out: Folder, progress: Progress) -> Watch:
     pipeline, drivers = matched_to(pipeline, change.card), _drivers(pipeline, out)
     bands = [*change.card.bands, *(drivers.card.bands if drivers else ())]
     check_inputs(pipeline, bands, "Monitoring")
-    sources = find_all_sources(pipeline, progress, only=bands)
+    sources = find_all_sources(pipeline, progress)  # all bands, so that a champion may change
     for site in sources:
         if not site.periods:
             raise InputError(

@@ -1,6 +1,7 @@
 """Searches a pipeline's settings, on Ray Tune and by validation data alone."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,7 @@ from dossel.workflows.tune.director import Director
 from dossel.workflows.tune.seating import seated
 from dossel.workflows.workspace import Workspace, home_of, open_workspace
 
+REPORT = "sweep.html"
 USUAL_TRIALS, MOST_TRIALS = 50, 10_000
 
 
@@ -62,7 +64,7 @@ def tune(
     address: str | None = None,
     progress: bool = True,
 ) -> Tuned:
-    """Write trials.csv, best.yaml and report.html to `out`, by default `runs/<name>-sweep`.
+    """Write trials.csv, best.yaml and sweep.html to `out`, by default `runs/<name>-sweep`.
 
     `space` is a file or a mapping in NNI's format. `parallel` trials run at once, each on
     `workers`. The same call again carries on, and with more `trials` it extends the sweep.
@@ -86,7 +88,6 @@ def tune(
         data = examine(pipeline, setting).data
         how = {"search": search, "stop_early": stop_early, "seed": seed}
         with open_workspace(home) as workspace, open_outbox(workspace, shown) as outbox:
-            workspace.refuse_run()
             key = fingerprint([data, settings_of(pipeline), searched, how])
             folder = workspace.private / "sweeps" / key
             earlier = load_trials(folder / "trials")
@@ -120,8 +121,10 @@ def tune(
                 )
                 log_staged(tracked, workspace, pipeline, pictures)
                 director.keep()
-                workspace.publish("sweep")
-    places = home.location, (home / "best.yaml").location, (home / "report.html").location
+                if not workspace.holds_run:
+                    shutil.copy(workspace.staged / REPORT, workspace.staged / "report.html")
+                workspace.publish_in(home)
+    places = home.location, (home / "best.yaml").location, (home / REPORT).location
     return Tuned(*places, best, score_name(pipeline), done, tracked.run_id, tracked.how_to_view)
 
 
@@ -159,5 +162,5 @@ def _write_results(
     append_rows(workspace.staged / "trials.csv", rows.join(settings).assign(fault=faults))
     root = None if is_job_folder(pipeline.folder) else pipeline.folder.resolve()
     write_runnable(load_pipeline(pipeline, best.settings), workspace.staged / "best.yaml", root)
-    report = workspace.staged / "report.html"
+    report = workspace.staged / REPORT
     return write_tuning_report(report, pipeline.name, trials, best, score_name(pipeline), facts)

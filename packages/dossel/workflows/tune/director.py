@@ -152,8 +152,10 @@ class Director:
         if pipeline.data == self.pipeline.data:
             self._kept = examined.prepare(self.workspace)
             return self._kept
+        # Other data settings would deal the ground anew, and scores must come from the same.
+        self._kept = self._kept or examine(self.pipeline, setting).prepare(self.workspace)
         apart = self.folder / "data" / fingerprint(settings_of(pipeline)["data"])
-        return examined.prepare(replace(self.workspace, home=apart))
+        return examined.prepare(replace(self.workspace, home=apart), self._kept.splits)
 
     def _training(self, number: int) -> Folder:
         return self.folder / "training" / str(number)
