@@ -126,7 +126,7 @@ def main():
                 psutil.cpu_percent()
                 seconds = uvloop.run(crowd(site, options))
                 own, whole = process.cpu_percent(), psutil.cpu_percent()
-                print(f"The server took {own:.0f}% of a core; the machine was {whole:.0f}% busy")
+                print(f"Requests took {own:.0f}% of a core; the machine was {whole:.0f}% busy")
             finally:
                 server.terminate()
     for kind, times in seconds.items():

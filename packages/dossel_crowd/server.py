@@ -1,27 +1,16 @@
-"""Serves a campaign, and weighs its voters anew as votes come in."""
+"""Serves a campaign."""
 
 import gc
-import logging
 import socket
-import sys
-import time
 from contextlib import suppress
-from threading import Event, Thread
 
-import sqlalchemy as sa
 import uvicorn
 
 from dossel.errors import InputError
 from dossel.progress import Progress
-from dossel_crowd import schema
 from dossel_crowd.campaign import TOKEN, Campaign
-from dossel_crowd.database import DatabaseError
-from dossel_crowd.settling import settle
+from dossel_crowd.settler import start_settler
 from dossel_crowd.site.app import make_app
-
-_SWITCH_SECONDS = 0.0002
-_LEAST_PAUSE_SECONDS = 2
-_PAUSE_FOR_WORK = 30  # settling slows requests, so it gets a thirtieth of the time
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -50,31 +39,6 @@ def serve(campaign: Campaign, listener: socket.socket, progress: Progress) -> No
     site = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
     progress.note(f"Experts: {site}expert/ with the token in {campaign.folder / TOKEN}")
     progress.note(f"Volunteers: {site}")
-    stopped = Event()
-    settler = Thread(target=_keep_settling, args=(campaign, stopped), daemon=True)
     gc.freeze()  # or each full collection would stall requests to walk the libraries' objects
-    # A request gives up the GIL at each query, and would wait 5 ms to get it back from the settler.
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    settler.start()
-    with suppress(KeyboardInterrupt):
+    with start_settler(campaign), suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])
-    stopped.set()
-    settler.join()
-
-
-def _keep_settling(campaign: Campaign, stopped: Event) -> None:
-    pause, settled_at = 0.0, None
-    while not stopped.wait(pause):
-        started = time.monotonic()
-        try:
-            if (revision := _revision(campaign)) != settled_at:
-                settled_at = revision + settle(campaign)
-            pause = max(_LEAST_PAUSE_SECONDS, _PAUSE_FOR_WORK * (time.monotonic() - started))
-        except DatabaseError as error:
-            logging.getLogger(__name__).error("%s", error)
-            pause = _LEAST_PAUSE_SECONDS
-
-
-def _revision(campaign: Campaign) -> int:
-    with campaign.database.reading() as connection:
-        return int(connection.execute(sa.select(schema.campaign.c.revision)).scalar_one())

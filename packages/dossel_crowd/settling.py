@@ -1,5 +1,6 @@
 """Keeps each chip's state in step with the votes."""
 
+import time
 from collections.abc import Mapping
 from itertools import batched, chain
 from typing import Any
@@ -13,7 +14,7 @@ from dossel_crowd.consensus import UNKNOWN, Floats, Integers, Votes
 from dossel_crowd.schema import BY_CROWD, Row, State, chips, voters, votes
 from dossel_crowd.settings import Settings
 
-_ROWS_AT_ONCE = 200
+_ROWS_AT_ONCE, _SECONDS_BETWEEN_WRITES = 100, 0.01  # so that votes get the lock in between
 _NOTABLE_SHARE, _NOTABLE_WEIGHT = 0.005, 0.01
 
 _STANDING = sa.select(chips.c.number, chips.c.state, chips.c.label, chips.c.votes, chips.c.share)
@@ -96,6 +97,7 @@ def settle(campaign: Campaign) -> int:
             with campaign.database.writing() as connection:
                 connection.execute(statement, list(some))
             writes += 1
+            time.sleep(_SECONDS_BETWEEN_WRITES)
     return writes
 
 

@@ -15,7 +15,7 @@ from dossel_crowd import review, schema
 from dossel_crowd.chips import Chip, chip_table, insert_chips
 from tests.crowd import Volunteer, grid_campaign, stored_votes
 from tests.system import postgres
-from tests.system.processes import DOSSEL, free_port, read_until, started, wait_for
+from tests.system.processes import DOSSEL, free_port, marked, read_until, started, wait_for
 
 
 @pytest.fixture
@@ -150,9 +150,14 @@ def test_a_database_holds_one_campaign(tmp_path, database):
         assert database.password not in str(error.value)
 
 
-def test_the_server_weighs_voters_by_itself(tmp_path):
-    with grid_campaign(tmp_path, 9, 9) as campaign, serving(tmp_path, port := free_port()):
+def test_the_server_weighs_voters_by_itself_and_a_kill_leaves_no_process(tmp_path):
+    port = free_port()
+    with grid_campaign(tmp_path, 9, 9) as campaign, serving(tmp_path, port) as server:
         for _ in range(2):
             volunteer_at(port).answer_all(says_yes)
         # Two voters without a record leave a chip at 0.9.
         wait_for(lambda: chip_table(campaign)["confidence"].fillna(0).min() > 0.95, 20)
+        assert len(marked(tmp_path)) == 2
+        server.kill()
+        server.wait()
+        wait_for(lambda: not marked(tmp_path), 20)
