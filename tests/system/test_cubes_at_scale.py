@@ -107,9 +107,7 @@ def test_faults_of_s3_are_named(monthly, s3):
     printed = command(*build, "s3://forest/a", status=2, AWS_SECRET_ACCESS_KEY=f"not-{SECRET}")
     assert "Cannot use the bucket forest" in printed
     assert SECRET not in printed
-    assert "`cube build` write to S3" in command(
-        "chips", *build[2:], "s3://forest/a", status=2
-    )
+    assert "`cube build` write to S3" in command("chips", *build[2:], "s3://forest/a", status=2)
 
 
 def test_scenes_are_read_from_a_requester_pays_bucket(monthly, s3, tmp_path):

@@ -41,7 +41,9 @@ def tune(options: Namespace) -> str:
     rows = {"Best": f"trial {best.number}, validation {tuned.score_name} {_score(best.score)}"}
     rows |= {f"  {key}": str(value) for key, value in best.settings.items()}
     places = {"Pipeline": tuned.best_pipeline, "Report": tuned.report}
-    return _table(rows | {k: str(v) for k, v in places.items()} | {"MLflow UI": tuned.mlflow_view})
+    return as_table(
+        rows | {k: str(v) for k, v in places.items()} | {"MLflow UI": tuned.mlflow_view}
+    )
 
 
 def retrain(options: Namespace) -> str:
@@ -61,7 +63,7 @@ def champion(options: Namespace) -> str:
         told = tags.get("crowned") or tags.get("reason", "It has not challenged a champion.")
         standing = "champion" if reigns else "former" if "crowned" in tags else tags.get("decision")
         rows[f"{version.number} {standing or ''}"] = told
-    return _table(rows) if rows else f"No model is registered as '{found.name}'."
+    return as_table(rows) if rows else f"No model is registered as '{found.name}'."
 
 
 def monitor(options: Namespace) -> str:
@@ -75,7 +77,7 @@ def _alerts(done: "Monitored") -> str:
     rows["Report"] = str(done.report)
     if done.campaign:
         rows["Crowd"] = f"dossel crowd serve {shlex.quote(str(done.campaign))}"
-    return _table(rows)
+    return as_table(rows)
 
 
 def flush(options: Namespace) -> str:
@@ -95,7 +97,7 @@ def cube_build(options: Namespace) -> str:
 def cube_info(options: Namespace) -> str:
     from dossel.cube.describe import describe_cube
 
-    return _table(describe_cube(options.cube))
+    return as_table(describe_cube(options.cube))
 
 
 def events(options: Namespace) -> str:
@@ -130,7 +132,7 @@ def compare(options: Namespace) -> str:
             else "{value:.3f} ({low:.3f} to {high:.3f})".format(**f1)
         )
     rows |= {f"Note {number}": note for number, note in enumerate(result["notes"], start=1)}
-    return _table(rows | {"Report": str(Path(options.out, "comparison.html"))})
+    return as_table(rows | {"Report": str(Path(options.out, "comparison.html"))})
 
 
 def area_sample(options: Namespace) -> str:
@@ -148,7 +150,7 @@ def area_estimate(options: Namespace) -> str:
 def area_summary(result: dict[str, Any], folder: Path) -> str:
     line = "{ha:,.1f} ha; 95% interval {low_ha:,.1f} to {high_ha:,.1f}; mapped {mapped_ha:,.1f}"
     rows = {name: line.format(**found) for name, found in result["overall"]["classes"].items()}
-    return _table(rows | {"Report": str(folder / "estimate.html")})
+    return as_table(rows | {"Report": str(folder / "estimate.html")})
 
 
 def clearings(options: Namespace) -> str:
@@ -194,7 +196,7 @@ def _summary(results: "Results") -> str:
     rows["Model"] = str(results.model)
     if results.mlflow_view:
         rows["MLflow UI"] = results.mlflow_view
-    return _table(rows)
+    return as_table(rows)
 
 
 def _score(value: float | None) -> str:
@@ -217,6 +219,6 @@ def _inventory(inputs: "list[Input]") -> str:
     return "\n".join([*lines, total + f", {paid / 1e6:,.1f} MB of it billed by AWS" * bool(paid)])
 
 
-def _table(rows: dict[str, str]) -> str:
+def as_table(rows: dict[str, str]) -> str:
     width = max(map(len, rows))
     return "\n".join(f"{label:<{width}}  {value}" for label, value in rows.items())

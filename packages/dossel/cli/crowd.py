@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from dossel.cli.commands import _table as table
-from dossel.cli.commands import area_summary
+from dossel.cli.commands import area_summary, as_table
 from dossel.errors import InputError
 
 _SETTINGS = "database", "name", "guidance", "rule", "certainty", "pool", "most_votes", "audit"
@@ -147,14 +146,14 @@ def status(options: Namespace) -> str:
     with open_campaign(options.campaign) as campaign:
         states, audit = count_states(campaign), audit_agreement(campaign)
     counts = {state.capitalize(): f"{states[state]:,}" for state in State}
-    return table(counts | {"Agreement in the audit": str(audit)})
+    return as_table(counts | {"Agreement in the audit": str(audit)})
 
 
 def export(options: Namespace) -> str:
     from dossel.workflows.crowd.labels import TABLE, export_labels
 
     pipeline = export_labels(options.campaign, options.out)
-    return table({"Labels": str(pipeline.with_name(TABLE)), "Pipeline": str(pipeline)})
+    return as_table({"Labels": str(pipeline.with_name(TABLE)), "Pipeline": str(pipeline)})
 
 
 def order(options: Namespace) -> str:
@@ -190,7 +189,7 @@ def check(options: Namespace) -> str:
         "Unknown to the map": found.left_out,
     }
     rows = {name: f"{count:,}" for name, count in counts.items()}
-    return table({"Agreement": str(found.agreement), **rows, "Chips": str(found.table)})
+    return as_table({"Agreement": str(found.agreement), **rows, "Chips": str(found.table)})
 
 
 def aggregate(options: Namespace) -> str:

@@ -220,4 +220,7 @@ def _plan(pipeline: Pipeline, surveys: list[Survey], window: int) -> tuple[Plan,
     scaling = fit_normalisation([one for one in samples if len(one)], [], scope, False).scaling
     ground = [SplitSite(s, splits[s.site], scaling(s.sample, s.bands)) for s in surveys]
     wider = pipeline.train.model_copy(update={"window": round(window * _ROOM_TO_CROP)})
-    return make_plan(ground, wider), cells[Split.TRAIN] * CELL**2 // window**2
+    plan = make_plan(ground, wider)
+    # Windows are shrunk to the network's size, so larger ones would show another scale.
+    plan = replace(plan, validation_window=min(plan.window, plan.validation_window))
+    return plan, cells[Split.TRAIN] * CELL**2 // window**2
