@@ -109,6 +109,6 @@ class Ledger:
 
     def _table(self) -> pa.Table:
         rows = self.rows.astype(dict.fromkeys(_TEXT, pd.ArrowDtype(pa.string())))
-        shapes = [shapely.multipolygons(shapely.get_parts(shape)).wkb for shape in self.shapes]
+        shapes = [shapely.MultiPolygon(list(shapely.get_parts(shape))).wkb for shape in self.shapes]
         table = pa.Table.from_pandas(rows, preserve_index=False)
         return table.append_column("geom", pa.array(shapes, pa.binary()))
