@@ -186,8 +186,9 @@ def test_test_data_has_no_say_in_the_model_and_a_rerun_replaces_only_its_own_fil
             write_site(tmp_path, "a", image, labels, split="train"),
             write_site(tmp_path, name, image[:, :96], labels[:96], split="test"),
         ]
+        model = dossel.run(write_pipeline(tmp_path, sites), out, progress=False).model
         models.append(
-            scenes.digests(dossel.run(write_pipeline(tmp_path, sites), out, progress=False).model)
+            [(model / file).read_bytes() for file in ("model.json", "weights.safetensors")]
         )
         image[:, :96] *= 3
         labels[:96] = 3 - labels[:96]

@@ -50,6 +50,8 @@ class Store:
     """At `MLFLOW_TRACKING_URI`, or else in SQLite under `out`."""
 
     def __init__(self, out: Folder) -> None:
+        for name, value in _DEFAULTS.items():
+            os.environ.setdefault(name, value)
         self._artifacts, self.uri = None, os.environ.get("MLFLOW_TRACKING_URI", "")
         if not self.uri:
             if not isinstance(out, DiskFolder):
@@ -61,11 +63,15 @@ class Store:
             self.uri = f"sqlite:///{quote(str(out.path / 'mlflow' / 'mlflow.db'), safe='/ ')}"
         self._runs: dict[str, Any] = {}
         self._experiments: dict[str, str] = {}
-        self.client = self._connect()
+        # A wrong address must not cost any work. A local file waits until the inputs have passed.
+        self._client = None if self._artifacts else self._connect()
+
+    @property
+    def client(self) -> "MlflowClient":
+        self._client = self._client or self._connect()
+        return self._client
 
     def _connect(self) -> "MlflowClient":
-        for name, value in _DEFAULTS.items():
-            os.environ.setdefault(name, value)
         from mlflow import MlflowClient
 
         for logger in "mlflow", "alembic", "urllib3":
@@ -76,7 +82,7 @@ class Store:
             client = MlflowClient(self.uri)
             if self._artifacts:
                 _follow_move(self._artifacts)
-            client.search_experiments(max_results=1)  # a wrong address must not cost a training
+            client.search_experiments(max_results=1)
         except Exception as error:  # each kind of store has errors of its own
             raise self.unreachable(error) from None
         return client
