@@ -126,7 +126,9 @@ def test_a_sweep(cluster, tmp_path):
 
 def test_mapping(cluster, tmp_path):
     small = scenes.write_pipeline(tmp_path, scenes.write_sites(tmp_path, {"a": None}))
-    model = dossel.run(small, tmp_path / "run", overrides={"model.width": 16}, progress=False).model
+    model = dossel.run(
+        small, tmp_path / "run", overrides={"name": "mapper", "model.width": 16}, progress=False
+    ).model
     for file in model.iterdir():
         bucket("model").write(file.name, file.read_bytes())
     job, out = tmp_path / "job", bucket("mapped")
