@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dossel.chips.images import Frames
-from dossel.chips.rows import plain
 from dossel.config.schema import Map
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.grid import Box
 from dossel.cube.store.layout import Band
 from dossel.errors import InputError, listing
-from dossel.inference.chips import Scorer, task_of
+from dossel.inference.chips import Scorer, region_positions, task_of
 from dossel.inference.loading import LazyNetwork
 from dossel.inference.mapper import Mapper, decide
 from dossel.inference.tiles import stitch, tile_groups
@@ -28,6 +27,7 @@ from dossel.training.device import repeatable
 type ArrayModel = MapModel | ChipModel
 type Arrays = Mapping[str, NDArray[Any]]
 type Tensors = dict[str, tuple[str, tuple[int, ...]]]
+"""The type and shape of each. -1 stands for any size."""
 
 
 def array_model(folder: Path) -> ArrayModel:
@@ -104,7 +104,7 @@ class ChipModel:
             present = valid.any(axis=(2, 3))
         context = context_of(
             present,
-            np.array([self._region(name) for name in model_input.get("regions", [""] * count)]),
+            self._regions(list(model_input.get("regions", [""] * count))),
             model_input.get("places", np.full((count, 2), np.nan)),
             model_input.get("hectares", np.full(count, np.nan)),
             card.features(model_input.get("features", np.zeros((count, 0)))),
@@ -114,8 +114,9 @@ class ChipModel:
             shares = Scorer(self.network, task_of(card)).probabilities_of((chips, marks, context))
         return {"predicted": np.array(card.names(card.decide(shares))), "probabilities": shares}
 
-    def _region(self, name: str) -> int:
-        known = [plain(region) for region in self.card.regions]
-        if known and plain(name) not in known:
-            raise InputError(f"The region '{name}' is none of {listing(self.card.regions)}.")
-        return known.index(plain(name)) if known else -1
+    def _regions(self, names: list[str]) -> NDArray[np.int64]:
+        positions = region_positions(self.card, names)
+        if self.card.regions and (positions < 0).any():
+            unknown = names[positions.argmin()]
+            raise InputError(f"The region '{unknown}' is none of {listing(self.card.regions)}.")
+        return positions

@@ -1,6 +1,6 @@
 """Runs a chip model: its probabilities, its embeddings, and where its evidence lies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dossel.chips.rows import plain
 from dossel.chips.store import Filling
 from dossel.inference.loading import LazyNetwork
 from dossel.models.chips.backbones import Evidence
@@ -20,6 +21,12 @@ from dossel.training.task import Batch
 
 HEAT_SIDE = 24
 _FRAMES_AT_ONCE = 8
+
+
+def region_positions(card: ChipCard, names: Iterable[str]) -> NDArray[np.int64]:
+    """Among the model's regions, or -1 for one that it does not know."""
+    known = {plain(name): position for position, name in enumerate(card.regions)}
+    return np.array([known.get(plain(name), -1) for name in names], np.int64)
 
 
 def task_of(card: ChipCard) -> ChipTask:

@@ -1,6 +1,5 @@
 """The report of a monitored area."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from shapely.plotting import patch_from_polygon
 
 from dossel.alerts.ledger import CONFIRMED, DETECTED, REJECTED, STATUSES, Ledger
 from dossel.cube.vectors import Shapes
-from dossel.report.drawing import ACCENT, INK, Picture, encoded, style
+from dossel.report.drawing import ACCENT, INK, Picture, as_map, encoded, style
 from dossel.report.html import write_page
 
 _COLOURS = {CONFIRMED: INK, DETECTED: ACCENT, REJECTED: "darkgrey"}
@@ -55,9 +54,7 @@ def _map(rows: pd.DataFrame, shapes: Shapes) -> Picture:
             together = shapely.MultiPolygon(list(shapely.get_parts(own)))
             axes.add_patch(patch_from_polygon(together, color=colour, linewidth=0.6))
     axes.autoscale()
-    axes.set(xlabel="longitude", ylabel="latitude")
-    axes.set_aspect(1 / math.cos(math.radians(shapes[0].centroid.y)), "datalim")
-    axes.ticklabel_format(useOffset=False)
+    as_map(axes, shapes[0].centroid.y)
     if len(drawn) < len(rows):
         axes.set_title(f"The largest {len(drawn):,} of {len(rows):,} alerts")
     handles = [Patch(color=colour) for colour in _COLOURS.values()]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
@@ -53,6 +54,12 @@ def encoded(figure: Figure, kind: str) -> Picture:
     options = {"quality": 90, "subsampling": 0} if kind == "jpeg" else {}
     figure.savefig(content, format=kind, dpi=140, pil_kwargs=options)
     return Picture(content.getvalue(), kind)
+
+
+def as_map(axes: Axes, latitude: float) -> None:
+    axes.set(xlabel="longitude", ylabel="latitude")
+    axes.set_aspect(1 / math.cos(math.radians(latitude)), "datalim")
+    axes.ticklabel_format(useOffset=False)
 
 
 def panel_figure(

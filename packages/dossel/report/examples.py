@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapely
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -18,7 +17,7 @@ from dossel.cube.imagery import read_date
 from dossel.cube.rasters import inspect_raster
 from dossel.cube.store.layout import Band
 from dossel.cube.vectors import Shapes
-from dossel.report.drawing import ACCENT, INK, Picture, encoded, stretched, style
+from dossel.report.drawing import ACCENT, INK, Picture, as_map, encoded, stretched, style
 from dossel.report.preview import bands_to_show
 
 CHIPS_SHOWN = 18
@@ -34,7 +33,7 @@ def event_picture(largest: pd.DataFrame, hectares: pd.DataFrame) -> Picture:
             largest["longitude"], largest["latitude"], sizes, largest["year"], linewidths=0
         )
         places.set(title=f"The {len(largest):,} largest events")
-        _as_map(places, largest["latitude"].mean())
+        as_map(places, largest["latitude"].mean())
         figure.colorbar(dots, ax=places, ticks=MaxNLocator(integer=True), format="%d")
         below = np.zeros(len(hectares))
         for driver, colour in zip(hectares, class_colours(hectares.shape[1]), strict=True):
@@ -84,16 +83,10 @@ def clearing_picture(largest: Shapes, hectares: NDArray[np.float64]) -> Picture:
             together = shapely.MultiPolygon(list(shapely.get_parts(largest)))
             places.add_patch(patch_from_polygon(together, color=ACCENT, linewidth=0.2))
             places.autoscale()
-            _as_map(places, together.centroid.y)
+            as_map(places, together.centroid.y)
             bins = np.geomspace(0.9 * hectares.min(), 1.1 * hectares.max(), 25).tolist()
             sizes.hist(hectares, bins, weights=hectares, color=INK)
             sizes.set_xscale("log")
             sizes.xaxis.set_major_formatter("{x:,g}")
             sizes.xaxis.set_minor_formatter("")
         return encoded(figure, "jpeg")
-
-
-def _as_map(axes: Axes, latitude: float) -> None:
-    axes.set(xlabel="longitude", ylabel="latitude")
-    axes.set_aspect(1 / math.cos(math.radians(latitude)), "datalim")
-    axes.ticklabel_format(useOffset=False)

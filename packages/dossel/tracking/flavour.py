@@ -1,14 +1,11 @@
 """Makes a model folder one that `mlflow.pyfunc` loads."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from dossel import __version__
-
-type Tensors = Mapping[str, tuple[str, tuple[int, ...]]]
-"""The type and shape of each. -1 stands for any size."""
+from dossel.inference.arrays import Tensors
 
 
 def add_flavour(folder: Path, inputs: Tensors, outputs: Tensors) -> None:

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from torch import nn
 
 from dossel.chips.labels import Targets
-from dossel.chips.rows import Rows, plain
+from dossel.chips.rows import Rows
 from dossel.chips.store import ChipArray
 from dossel.cube.store.folders import Folder
 from dossel.errors import listing
 from dossel.fingerprints import fingerprint
-from dossel.inference.chips import Scorer, task_of
+from dossel.inference.chips import Scorer, region_positions, task_of
 from dossel.inference.loading import LazyNetwork
 from dossel.models.chips.card import ChipCard
 from dossel.models.chips.inputs import context_of
@@ -80,8 +80,7 @@ class ChipSet:
 
 
 def regions_of(rows: Rows, card: ChipCard) -> NDArray[np.int64]:
-    known = {plain(name): position for position, name in enumerate(card.regions)}
-    regions = np.array([known.get(plain(name), -1) for name in rows.regions])
+    regions = region_positions(card, rows.regions)
     if card.regions:
         fault = (
             f"the region is '{{}}', and the model learns only {listing(card.regions)}. "

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 from affine import Affine
 
-from dossel.chips.rows import plain
 from dossel.config.schema import Chips, Pipeline
 from dossel.cube.grid import Box, Grid
 from dossel.cube.store.layout import Cube
 from dossel.errors import InputError, listing
 from dossel.events.chips import chip_shape
-from dossel.inference.chips import HEAT_SIDE
+from dossel.inference.chips import HEAT_SIDE, region_positions
 from dossel.inference.cog import share_writer
 from dossel.inference.sweep import Strip, Sweeper, Swept, strips
 from dossel.models.chips.card import ChipCard
@@ -105,13 +104,13 @@ def chip_size(pipeline: Pipeline, card: ChipCard) -> Chips:
 
 
 def region_number(site: str, region: str | None, card: ChipCard) -> int:
-    known = [plain(name) for name in card.regions]
-    if known and plain(region or "") not in known:
+    position = int(region_positions(card, [region or ""])[0])
+    if card.regions and position < 0:
         raise InputError(
             f"Site {site} has the region {region}, and the model knows {listing(card.regions)}. "
             "Give it one of those."
         )
-    return known.index(plain(region or "")) if known else 0
+    return max(position, 0)
 
 
 def _views(cube: Cube, dates: int) -> Iterator[tuple[str, tuple[Cube, range]]]:
