@@ -46,12 +46,12 @@ accuracy: setup
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 accuracy-chips: setup
-	$(BIN)/python -m benchmarks.chips $(ARGS)
+	$(BIN)/python -m benchmarks.chip_accuracy $(ARGS)
 
 COMPILE = $(UV) pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate pyproject.toml
 pins: | $(filter .tools/%,$(UV))
 	$(COMPILE) --group dev -o requirements/dev.txt $(ARGS)
-	$(COMPILE) --group peers -c requirements/dev.txt -o requirements/bench.txt
+	grep ^filelock= requirements/dev.txt | $(COMPILE) --group peers --override - -c requirements/dev.txt -o requirements/bench.txt
 	cp requirements/dev.txt requirements/nni.txt  # as a start, so that only what NNI holds back differs
 	$(COMPILE) --group dev --extra nni -o requirements/nni.txt
 

@@ -1,37 +1,48 @@
-"""Usage: make bench ARGS="[NAME ...] [--json FILE]"."""
+"""Usage: make bench ARGS="[NAME ...] [--json FILE] [--chart FILE]"."""
 
 import argparse
 import json
-import tempfile
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks import amazon, composite, feed, scale
+from benchmarks.timing import measured_by, seconds
 
-BENCHMARKS = {
-    "feed": feed.measure,
-    "feed-ray": feed.measure,
-    "composite": composite.measure,
-    "scale": scale.measure,
-    "amazon": amazon.measure,
+BESIDE_PEERS = {
+    "feed": "feed",
+    "feed-ray": "feed",
+    "composite": "composite",
+    "time-to-accuracy": "time_to_accuracy",
+    "map": "mapping",
+    "chips": "chips",
+    "sweep": "sweep",
 }
+ON_REQUEST = {"map-default": "mapping", "commands": "commands", "ddp": "ddp", "amazon": "amazon"}
 
 
 def main():
+    modules = BESIDE_PEERS | ON_REQUEST
     parser = argparse.ArgumentParser(prog="benchmarks")
-    parser.add_argument("names", nargs="*", choices=list(BENCHMARKS), help="default: all")
+    parser.add_argument("names", nargs="*", choices=list(modules), help="default: those with peers")
     parser.add_argument("--json", type=Path, help="also write the figures here")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios, as a PNG")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--side", type=int, default=4096, help="of the scenes, in pixels")
     options = parser.parse_args()
-    options.names = options.names or list(BENCHMARKS)
+    options.names = options.names or list(BESIDE_PEERS)
     figures = {}
-    # Benchmarks that share a peer are measured in one call, against the same peer runs.
-    for measure in dict.fromkeys(BENCHMARKS[name] for name in options.names):
-        with tempfile.TemporaryDirectory() as folder:
-            figures |= measure(Path(folder), options)
+    # Each has a process of its own, so that none inherits another's threads or memory.
+    for module in dict.fromkeys(modules[name] for name in options.names):
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            measured = process.submit(measured_by, module, options)
+            print(f"{module} took {seconds(measured.result):.0f} s", file=sys.stderr)
+        figures |= measured.result()
+        if options.json:
+            options.json.write_text(json.dumps(figures, indent=2))
     print(json.dumps(figures, indent=2))
-    if options.json:
-        options.json.write_text(json.dumps(figures, indent=2))
+    if options.chart:
+        import_module("benchmarks.chart").draw(figures, options.chart)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import json
 from functools import lru_cache
 from pathlib import Path
 
+import xxhash
+
 
 def fingerprint(settings: object) -> str:
     text = json.dumps(settings, default=str)
@@ -25,4 +27,4 @@ def file_fingerprint(path: Path) -> str:
 @lru_cache(maxsize=2**18)
 def _digest(path: Path, stamp: object) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]

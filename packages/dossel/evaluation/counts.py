@@ -33,13 +33,15 @@ class Counts:
         classes: int,
         within: NDArray[np.bool_],
     ) -> Self:
-        counted = within & (mapped != UNLABELLED)
-        pairs = np.minimum(reference[counted], classes).astype(np.intp) * classes + mapped[counted]
         size = (classes + 1) * classes
-        return cls(
-            np.bincount(pairs, minlength=size).reshape(-1, classes),
-            np.bincount(pairs, hectares[counted], size).reshape(-1, classes).astype(np.float64),
-        )
+        pairs = np.minimum(reference, classes).astype(np.min_scalar_type(size)) * classes + mapped
+        np.copyto(pairs, size, where=~within | (mapped == UNLABELLED))
+        # Neighbours are mostly alike, so runs of pixels are counted at once.
+        flat = pairs.ravel()
+        starts = np.flatnonzero(np.concatenate([[flat.size > 0], flat[1:] != flat[:-1]]))
+        runs = np.diff(starts, append=flat.size), np.add.reduceat(hectares.ravel(), starts)
+        pixels, areas = (np.bincount(flat[starts], run, size + 1)[:size] for run in runs)
+        return cls(pixels.astype(np.int64).reshape(-1, classes), areas.reshape(-1, classes))
 
     @property
     def confusion(self) -> NDArray[np.int64]:

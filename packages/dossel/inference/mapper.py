@@ -17,6 +17,7 @@ from dossel.inference.tiles import Scores, TileGroup, taper
 from dossel.training.device import Device
 from dossel.training.inputs import as_inputs, levelled
 
+_PIXELS_THAT_REPAY_A_TABLE = 2**20
 _FLIPS = (), (-1,), (-2,), (-2, -1)
 
 
@@ -53,13 +54,19 @@ class Mapper:
     ) -> Scores:
         """`stored` is the group's box, over band, date, row and column."""
         (network, device), box = self.network.ready(), group.box
-        pixels = device.load(stored.reshape(1, -1, *box.shape))
-        imaged, scaling = device.load(valid[None]), device.load(curves[None])
+        stored = stored.reshape(-1, *box.shape)
+        pixels, imaged, scaling = (device.load(one[None]) for one in (stored, valid, curves))
+        by_table = not device.is_gpu and stored.dtype.kind in "iu" and stored.itemsize <= 2
         scores = torch.zeros((self.classes, *box.shape), device=device.place)
         for tile in group.tiles:
             place = (..., *tile.within(box).slices)
             if valid[place].any():
-                inputs = as_inputs(levelled(pixels[place], scaling), imaged[place])
+                if by_table and valid.size >= _PIXELS_THAT_REPAY_A_TABLE:
+                    from dossel.inference.lookup import looked_up
+
+                    inputs = looked_up(stored[place], valid[place], curves)
+                else:
+                    inputs = as_inputs(levelled(pixels[place], scaling), imaged[place])
                 weights = device.load(taper(tile, self.overlap))
                 shares = _probabilities(network, inputs, device, self.flips)
                 scores[place] += _by_majority(shares, imaged[place], self.majority) * weights
@@ -72,7 +79,7 @@ def _probabilities(network: nn.Module, inputs: Tensor, device: Device, flips: bo
     for axes in _FLIPS if flips else _FLIPS[:1]:
         with device.autocast():
             logits: Tensor = network(inputs.flip(axes) if axes else inputs)
-        shares = logits[0].float().softmax(dim=0)
+        shares = logits[0].to(torch.float32, memory_format=torch.contiguous_format).softmax(dim=0)
         views.append(shares.flip(axes) if axes else shares)
     return torch.stack(views).mean(dim=0) if flips else views[0]
 

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from dossel.models.hyperbolic import sinh
 from dossel.models.registry import Architecture, register
 from dossel.parallel import usable_cores
 
@@ -107,7 +108,7 @@ class _Dnbr(nn.Module):
         """The threshold is given."""
 
     def forward(self, images: Tensor) -> Tensor:
-        nir, swir2 = images.float().sinh().clamp(min=0).chunk(2, dim=1)  # inputs come as asinh
+        nir, swir2 = sinh(images.float()).clamp(min=0).chunk(2, dim=1)  # inputs come as asinh
         ratio = (nir - swir2) / (nir + swir2).clamp(min=1e-12)
         burnt = _DNBR_SHARPNESS * (ratio[:, :1] - ratio[:, -1:] - self.threshold)
         never = torch.full_like(burnt, -1e4).expand(-1, self.classes - 2, -1, -1)

@@ -102,7 +102,7 @@ class AnySize(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[-2:]
         below, right = -height % self.divisor, -width % self.divisor
-        if below or right:
-            images = functional.pad(images, (0, right, 0, below))
-        logits: Tensor = self.network(images)
+        if not (below or right):
+            return self.network(images)  # type: ignore[no-any-return]
+        logits: Tensor = self.network(functional.pad(images, (0, right, 0, below)))
         return logits[..., :height, :width]

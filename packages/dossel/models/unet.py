@@ -5,7 +5,9 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from dossel.models.hyperbolic import asinh, sinh
 from dossel.models.registry import AnySize, Architecture, register
 
 # Makes one level from its input channels, output channels and stride.
@@ -34,14 +36,14 @@ class ResidualLevel(nn.Module):
             nn.ReLU(inplace=True),
             *normalised_conv(outputs, outputs),
         )
-        # The stride is taken by slicing. With under 8 channels, oneDNN's strided 1 x 1 convolution
-        # gives wrong gradients or hangs.
+        # With under 8 channels, oneDNN's strided 1 x 1 convolution gives wrong gradients or hangs.
+        # Pooling takes the stride instead, as a slice's gradient would lose the memory format.
         self.stride = stride
         self.shortcut = nn.Conv2d(inputs, outputs, 1, bias=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        shortcut = self.shortcut(features[..., :: self.stride, :: self.stride])
-        summed: Tensor = self.body(features).add_(shortcut)
+        taken = functional.avg_pool2d(features, 1, self.stride) if self.stride > 1 else features
+        summed: Tensor = self.body(features).add_(self.shortcut(taken))
         return summed.relu_()
 
 
@@ -89,22 +91,22 @@ class Decoder(nn.Module):
 class _WithDifferences(nn.Module):
     """Adds each band's change between neighbouring dates. It is small beside the band itself."""
 
-    whitening: Tensor | None
+    unmixing: Tensor | None
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.dates, matrix = architecture.dates, architecture.whitening
-        self.register_buffer("whitening", torch.tensor(matrix) / 2 if matrix else None, False)
+        steps = torch.eye(self.dates).diff(dim=1)
+        unmixing = (torch.tensor(matrix) / 2).kron(steps) if matrix else None
+        self.register_buffer("unmixing", unmixing, False)
 
     def forward(self, images: Tensor) -> Tensor:
-        series = images.unflatten(1, (-1, self.dates))
-        layers = [series, 2 * series.diff(dim=2)]
-        if self.whitening is not None:
-            changes = series.sinh().diff(dim=2).movedim(1, -1)  # inputs come as asinh
+        pixels = images.movedim(1, -1)  # a pixel's channels lie side by side in memory
+        layers = [pixels, 2 * pixels.unflatten(-1, (-1, self.dates)).diff().flatten(-2)]
+        if self.unmixing is not None:
             with torch.autocast(images.device.type, enabled=False):  # large terms cancel here
-                layers.append((changes @ self.whitening).asinh().movedim(-1, 1))
-        joined = torch.cat([layer.flatten(1, 2) for layer in layers], dim=1)
-        return joined.contiguous(memory_format=torch.channels_last)
+                layers.append(asinh(sinh(pixels) @ self.unmixing))  # inputs come as asinh
+        return torch.cat(layers, dim=-1).movedim(-1, 1)
 
 
 def with_differences(architecture: Architecture) -> tuple[nn.Module, int]:

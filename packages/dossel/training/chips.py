@@ -11,6 +11,7 @@ from torch.nn import functional
 from dossel.evaluation.metrics import macro_f1
 from dossel.evaluation.tags import USUAL_THRESHOLD, f2_by_chip
 from dossel.models.chips.inputs import ChipInputs
+from dossel.models.hyperbolic import asinh
 from dossel.sampling.chip_scaling import ChipScaling
 from dossel.training.presets import DRAWS, augmented
 from dossel.training.task import Batch
@@ -48,7 +49,7 @@ class ChipTask:
                 varied = augmented(frames.flatten(1, 2), self.preset, draws, self.window, len(low))
                 frames = varied.unflatten(1, (self.dates, -1))
             frames = (frames - centre) / spread
-            frames = frames.asinh() if scaling.fitted else frames
+            frames = asinh(frames) if scaling.fitted else frames
         return ChipInputs.of(frames, batch.context, self.dates), batch.targets
 
     def probabilities(self, logits: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dossel.cube.codes import NO_IMAGE
+from dossel.models.hyperbolic import asinh
 from dossel.training.inputs import levelled
 from dossel.training.presets import DRAWS, augmented
 from dossel.training.task import Batch
@@ -31,7 +32,7 @@ class Contrast:
                 place
             )
         imaged = (batch.targets != NO_IMAGE)[:, None]
-        values = torch.where(imaged, levelled(batch.pixels, batch.context), 0).asinh()
+        values = asinh(torch.where(imaged, levelled(batch.pixels, batch.context), 0))
         series = (values / (2 * _REACH) + 0.5).unflatten(1, (self.bands, -1))
         dates, chips = series.shape[2], torch.arange(count, device=place)
         first = (draws[:, 0] * dates).long()

@@ -1,8 +1,11 @@
 """From stored values to network inputs, a batch at a time on the device."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from dossel.models.hyperbolic import asinh, fine_asinh
 
 # Largest changes of brightness, as the logarithm of a gain and in units of the spread.
 _COMMON_GAIN = 0.35
@@ -19,12 +22,12 @@ _SINGLE_DRAWS = 6
 def levelled(pixels: Tensor, scaling: Tensor) -> Tensor:
     """Apply each window's `Normalisation.scaling`."""
     zero, gain, stretch, shift, _ = scaling[..., None, None].unbind(1)
-    return ((pixels.float() - zero) * gain).asinh() * stretch - shift
+    return fine_asinh((pixels.float() - zero).mul_(gain)).mul_(stretch).sub_(shift)
 
 
 def as_inputs(values: Tensor, imaged: Tensor) -> Tensor:
     """The inverse sinh leaves ordinary ground nearly as it is and draws in cloud and glint."""
-    inputs = torch.where(imaged[:, None], values.asinh(), 0)
+    inputs = torch.where(imaged[:, None], asinh(values), 0)
     return inputs.contiguous(memory_format=torch.channels_last)
 
 
@@ -48,14 +51,22 @@ def restretched(values: Tensor, scaling: Tensor, imaged: Tensor, draws: Tensor) 
     series = values.unflatten(1, (_bands(draws), -1))
     taken, beside = series[..., ::4, :-1:4].flatten(2), series[..., ::4, 1::4].flatten(2)
     count, steps = taken.shape[2], (taken - beside).abs()
-    ordered = taken.sort().values
+    ordered = _sorted(taken)
     low, centre, high = (ordered[..., count * percent // 100] for percent in (5, 25, 75))
-    texture = steps.minimum(steps.sort().values[..., count * 3 // 4, None]).mean(dim=2)
+    texture = steps.minimum(_sorted(steps)[..., count * 3 // 4, None]).mean(dim=2)
     floor = texture * scaling[:, -1, :: series.shape[2]]
     spread = ((high - low) / 2).maximum(floor).clamp(min=0.05)
-    own = (series - centre[..., None, None, None]) / spread[..., None, None, None]
-    chosen = (draws[:, 1] < _RESTRETCHED_SHARE) & imaged.flatten(1).all(dim=1)
-    return torch.where(chosen[:, None, None, None], own.flatten(1, 2), values)
+    chosen = ((draws[:, 1] < _RESTRETCHED_SHARE) & imaged.flatten(1).all(dim=1))[:, None]
+    centre, spread = torch.where(chosen, centre, 0), torch.where(chosen, spread, 1)
+    return (
+        (series - centre[..., None, None, None]).div_(spread[..., None, None, None]).flatten(1, 2)
+    )
+
+
+def _sorted(values: Tensor) -> Tensor:
+    if values.is_cpu:  # numpy sorts ten times as fast
+        return torch.from_numpy(np.sort(values.numpy()))
+    return values.sort().values
 
 
 def relit(values: Tensor, draws: Tensor) -> Tensor:
@@ -67,14 +78,14 @@ def relit(values: Tensor, draws: Tensor) -> Tensor:
     if (dates := series.shape[2]) > 1:
         first = series[:, :, :1]
         elapsed = torch.linspace(0, 1, dates, device=values.device)[:, None, None]
-        change = (series - first) * (_SEVERITY * severity).exp()
-        series = first + change + _DRIFT * haze * elapsed
-    series = series * (_COMMON_GAIN * common + _BAND_GAIN * gains).exp() + _BAND_SHIFT * shifts
+        series = first.lerp(series, (_SEVERITY * severity).exp()).add_(_DRIFT * haze * elapsed)
+    gain = (_COMMON_GAIN * common + _BAND_GAIN * gains).exp()
+    series = (series * gain).add_(_BAND_SHIFT * shifts)
     # Light and shade that drift across all bands alike, so that a sunlit slope is no clearing.
     nodes = signed[:, _SINGLE_DRAWS : -2 * bands].reshape(-1, 1, _SHADING_NODES, _SHADING_NODES)
     strength = _SHADING * draws[:, 2, None, None, None]
     shade = functional.interpolate(strength * nodes, values.shape[-1], mode="bicubic")
-    return series.flatten(1, 2) + shade  # type: ignore[no-any-return]
+    return series.flatten(1, 2).add_(shade)  # type: ignore[no-any-return]
 
 
 def _bands(draws: Tensor) -> int:

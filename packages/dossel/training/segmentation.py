@@ -35,10 +35,12 @@ class Segmentation:
     def inputs(self, batch: Batch, draws: Tensor | None) -> tuple[Tensor, Tensor]:
         values, targets = levelled(batch.pixels, batch.context), batch.targets
         if draws is not None:
-            values, targets, scaling = (
-                torch.cat([t] * self.members) for t in (values, targets, batch.context)
-            )
-            draws = torch.cat(draws.chunk(self.members, dim=1))
+            scaling = batch.context
+            if self.members > 1:
+                values, targets, scaling = (
+                    torch.cat([one] * self.members) for one in (values, targets, scaling)
+                )
+                draws = torch.cat(draws.chunk(self.members, dim=1))
             if self.varied and self.by_site:
                 values = restretched(values, scaling, targets != NO_IMAGE, draws)
             if self.varied:

@@ -1,0 +1,29 @@
+"""The first stages of `dossel run`, from files to trained weights, for timing them alone."""
+
+import tempfile
+from contextlib import contextmanager
+
+from dossel.config.schema import Compute
+from dossel.cube.store.folders import open_folder
+from dossel.progress import Progress
+from dossel.workflows.compute import Workers
+from dossel.workflows.fitting import Trainer
+from dossel.workflows.run import examine
+from dossel.workflows.stages import Setting
+from dossel.workflows.workspace import open_workspace
+
+
+@contextmanager
+def one_process(sharers=1):
+    """Yields an empty output folder's workspace and setting."""
+    with tempfile.TemporaryDirectory() as out, open_workspace(open_folder(out)) as workspace:
+        workers = Workers(1, False, Compute(), sharers=sharers)
+        yield workspace, Setting(workspace.home, workers, Progress(show=False))
+
+
+def trained(pipeline, place, on_epoch):
+    workspace, setting = place
+    prepared, folder = examine(pipeline, setting).prepare(workspace), setting.home / "training"
+    folder.clear()
+    how = setting.workers, setting.progress, lambda epoch, _: on_epoch(epoch)
+    return prepared.learn(Trainer(folder, prepared.first, *how))

@@ -1,0 +1,40 @@
+"""Clocks that all benchmarks share."""
+
+import statistics
+import sys
+import tempfile
+import time
+from importlib import import_module
+from multiprocessing import set_start_method
+from pathlib import Path
+
+
+def measured_by(module, options):
+    set_start_method("fork", force=True)  # as the peers' loaders would have it
+    with tempfile.TemporaryDirectory() as folder:
+        return import_module(f"benchmarks.{module}").measure(Path(folder), options)
+
+
+def seconds(work, *arguments):
+    started = time.perf_counter()
+    work(*arguments)
+    return round(time.perf_counter() - started, 2)
+
+
+def in_turns(sides, repeats):
+    """Each side's seconds, and their medians. Taking turns spreads a machine's moods evenly."""
+    runs = {name: [] for name in sides}
+    for _ in range(repeats):
+        for name, work in sides.items():
+            runs[name].append(seconds(work))
+        print({name: taken[-1] for name, taken in runs.items()}, file=sys.stderr)
+    return runs, {name: statistics.median(taken) for name, taken in runs.items()}
+
+
+def compared(runs, medians):
+    """The figures of the sides `own`, `peer` and `limit`, and `matched` if it was timed."""
+    figures = {"ratio": medians["peer"] / medians["own"]}
+    if "matched" in medians:
+        figures["ratio_to_matched_peer"] = medians["matched"] / medians["own"]
+    figures["share_of_limit"] = medians["limit"] / medians["own"]
+    return {name: round(value, 2) for name, value in figures.items()} | {"seconds": runs}
