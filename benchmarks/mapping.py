@@ -63,7 +63,7 @@ def _peer(model, scaling, folder, device, workers, batch):
             sums[:, top : top + tile, left : left + tile] += shares
     sums = sums[:, tile:-tile, tile:-tile]
     layers = {"map": (sums[1:] > sums[:1]), "percent": (100 * sums / sums.sum(0)).round()}
-    options = {"driver": "COG", "compress": "deflate", "level": 4, "num_threads": "all_cpus"}
+    options = {"driver": "COG", "compress": "deflate", "level": 1, "num_threads": "all_cpus"}
     for name, resampling in ("map", "mode"), ("percent", "average"):
         own = {"count": len(layers[name]), "dtype": "uint8", "resampling": resampling}
         with rasterio.open(folder / f"peer-{name}.tif", "w", **options, **place, **own) as file:

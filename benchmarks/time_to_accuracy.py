@@ -38,7 +38,7 @@ _XINGU = dict.fromkeys(["x01", "x02", "x03", "x07"], "train") | {"x06": "val"}
 # The peer's window, steps in an epoch and loss. The first two are about what Dossel takes.
 _CASES = {
     "xingu": (cases.xingu(_XINGU), 128, 20, "ce"),
-    "ndvi": (cases.ndvi({2015: "train", 2016: "val"}), 64, 17, "jaccard"),
+    "ndvi": (cases.ndvi({2015: "train", 2016: "val"}), 64, 17, "dice"),
 }
 
 
@@ -104,7 +104,7 @@ def _peer(folder, channels, recipe, workers, seed, matched=False, epochs=EPOCHS)
     )
     loader = partial(DataLoader, batch_size=BATCH, num_workers=workers, collate_fn=stack_samples)
     drawn = RandomPatchSampler(training, size=window, length=steps * BATCH, generator=seed)
-    task = Task("unet", "resnet18", True, channels, num_classes=2, loss=loss, ignore_index=_IGNORED)
+    task = Task("unet", "tu-resnet18", True, channels, num_classes=2, loss=loss, ignore_index=_IGNORED)
     trainer = lightning.Trainer(
         accelerator="cpu",
         precision="bf16-mixed" if matched and choose_device(False).bf16 else 32,

@@ -3,24 +3,21 @@
 import logging
 import pickle
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 import ray
 from ray import cloudpickle, tune
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from dossel.distributed.cluster import Cluster, on_node
+from dossel.distributed.halving import Curve, Halving
 
 type Report = Callable[[object, float, float], bool]
 """Takes an event, the share of training that is done and the score. Says whether to go on."""
 type Work = Callable[[Report], object]
-
-_KEPT_AT_EACH_RUNG = 3  # one in
-_FIRST_RUNG, _WHOLE = 20, 100  # after a fifth of the epochs, and then after three fifths
 
 
 class Director(Protocol):
@@ -47,7 +44,7 @@ def run_trials(
     director: Director,
     cluster: Cluster,
     seats: Seats,
-    earlier: Mapping[int, Sequence[tuple[float, float]]] | None,
+    earlier: Mapping[int, Curve] | None,
 ) -> None:
     """`earlier` holds the curves of trials that have ended. None turns ASHA off."""
     desk: Any = ray.remote(_Desk).options(num_cpus=0, label_selector=on_node()).remote()
@@ -114,16 +111,12 @@ class _Link:
 def _trial(desk: Any, number: int) -> None:
     def report(event: object, share: float, score: float) -> bool:
         # This returns once the referee has seen it.
-        tune.report({"event": pickle.dumps(event), **_standing(share, score)})
+        tune.report({"event": pickle.dumps(event), "standing": (share, score)})
         return bool(ray.get(desk.holds.remote(number)))
 
     work = ray.get(desk.get.remote(number))
     if work is not None:
         tune.report({"outcome": pickle.dumps(pickle.loads(work)(report))})
-
-
-def _standing(share: float, score: float) -> dict[str, float]:
-    return {"time": round(share * _WHOLE, 6), "score": score}
 
 
 class _Supply(Searcher):
@@ -168,24 +161,16 @@ class _Listener(tune.Callback):
             self._link.director.lost(trial.config["number"])
 
 
-class _Referee(ASHAScheduler):
+class _Referee(FIFOScheduler):
     """Asks a weak trial to stop. Killing it would leave its workers' resources taken."""
 
-    def __init__(self, link: _Link, earlier: Mapping[int, Sequence[tuple[float, float]]]) -> None:
-        super().__init__(
-            "time", "score", "max", _WHOLE, _FIRST_RUNG, _KEPT_AT_EACH_RUNG, stop_last_trials=False
-        )
-        self._link = link
-        nobody: Any = None
-        for number, curve in earlier.items():
-            past: Any = SimpleNamespace(trial_id=number)
-            self.on_trial_add(nobody, past)
-            for point in curve[1:]:
-                super().on_trial_result(nobody, past, _standing(*point))
+    def __init__(self, link: _Link, earlier: Mapping[int, Curve]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._link, self._halving = link, Halving(earlier)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        # After one epoch, a network that will win can still score below an untrained one.
-        under_way = result["training_iteration"] > 1 and result.get("time", _WHOLE) < _WHOLE
-        if under_way and super().on_trial_result(tune_controller, trial, result) == self.STOP:
-            ray.get(self._link.desk.withdraw.remote(trial.config["number"]))
+        if "standing" in result:
+            number, epoch = trial.config["number"], result["training_iteration"]
+            if not self._halving.goes_on(trial.trial_id, epoch, *result["standing"]):
+                ray.get(self._link.desk.withdraw.remote(number))
         return str(self.CONTINUE)

@@ -97,7 +97,7 @@ def _cog(path: Path, grid: Grid, bands: int, overviews: str) -> Iterator[Any]:
             path,
             driver="COG",
             compress="deflate",
-            level=4,
+            level=1,
             resampling=overviews,
             num_threads="all_cpus",
             bigtiff="if_safer",

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from dossel.training.device import Device, choose_device
+from dossel.training.device import Device, choose_device, keep_freed_memory
 
 _placing = Lock()
 
@@ -27,6 +27,7 @@ class LazyNetwork:
         torch.set_num_threads(1)
         with _placing:
             if self._device is None:
+                keep_freed_memory()
                 self._device = choose_device(self.use_gpu, self.precision)
                 self.network = self._device.adopt(_folded(self.network)).requires_grad_(False)
             return self.network, self._device

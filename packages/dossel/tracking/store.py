@@ -3,18 +3,16 @@
 import logging
 import os
 import shlex
-import sqlite3
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from dossel import __version__
 from dossel.cube.store.folders import DiskFolder, Folder
 from dossel.errors import InputError, without_credentials
+from dossel.tracking.local import create_store, follow_move, sqlite_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -60,7 +58,7 @@ class Store:
                     "MLFLOW_TRACKING_URI to a tracking server."
                 )
             self._artifacts = out.path / "mlflow" / "artifacts"
-            self.uri = f"sqlite:///{quote(str(out.path / 'mlflow' / 'mlflow.db'), safe='/ ')}"
+            self.uri = sqlite_uri(out.path / "mlflow" / "mlflow.db")
         self._runs: dict[str, Any] = {}
         self._experiments: dict[str, str] = {}
         # A wrong address must not cost any work. A local file waits until the inputs have passed.
@@ -79,9 +77,11 @@ class Store:
         try:
             if self._artifacts:
                 self._artifacts.mkdir(parents=True, exist_ok=True)
+                if not (file := self._artifacts.with_name("mlflow.db")).exists():
+                    create_store(file)
             client = MlflowClient(self.uri)
             if self._artifacts:
-                _follow_move(self._artifacts)
+                follow_move(self._artifacts)
             client.search_experiments(max_results=1)
         except Exception as error:  # each kind of store has errors of its own
             raise self.unreachable(error) from None
@@ -187,14 +187,3 @@ class Store:
         beside = Path(sys.executable).with_name("mlflow")
         command = [str(beside) if beside.exists() else "mlflow", "ui", "--backend-store-uri", uri]
         return f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join(command)}"
-
-
-def _follow_move(artifacts: Path) -> None:
-    """MLflow stores absolute paths and has no call to change them, but output folders get moved."""
-    here = artifacts.as_uri()
-    with closing(sqlite3.connect(artifacts.with_name("mlflow.db"))) as database, database:
-        query = "SELECT artifact_location FROM experiments WHERE artifact_location LIKE ?"
-        for (before,) in database.execute(query, ["file:%/mlflow/artifacts"]).fetchall():
-            for table, column in ("experiments", "artifact_location"), ("runs", "artifact_uri"):
-                update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
-                database.execute(update, [before, here])

@@ -7,6 +7,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
 from dossel.parallel import Spread
 from dossel.training.device import Device
@@ -21,7 +22,7 @@ READ_BYTES = 2**24
 
 
 class ChipFeed:
-    """Chips that fit in `cache_bytes` are read once, and others stream, to the same batches."""
+    """Chips that fit in `cache_bytes` stay on the device. Others stream, to the same batches."""
 
     def __init__(
         self,
@@ -52,7 +53,7 @@ class ChipFeed:
         return self._next(len(self._validating))
 
     def _next(self, count: int) -> Iterator[Batch]:
-        return (Batch(*map(self._device.load, arrays)) for arrays in islice(self._batches, count))
+        return islice(self._batches, count)
 
     def _training(self, epoch: int) -> "Positions":
         return self._plan.order(epoch)[:, self._team.share]
@@ -60,18 +61,20 @@ class ChipFeed:
     def _read(self, groups: Iterable["Positions"]) -> closing[Generator["Arrays"]]:
         return closing(self._spread(methodcaller("read"), map(self._rows.__getitem__, groups)))
 
-    def _from_memory(self, steps: Iterable["Positions"]) -> Generator["Arrays"]:
-        rows = self._rows
-        groups = np.split(np.arange(len(rows)), range(self._room, len(rows), self._room))
-        first = rows[:1].read()[0]
-        pixels = np.empty((len(rows), *first.shape[1:]), first.dtype)
-        with self._read(groups) as parts:
-            for group, part in zip(groups, parts, strict=True):
-                pixels[group] = part[0]
-        for step in steps:
-            yield pixels[step], rows.marks[step], rows.context[step]
+    def _from_memory(self, steps: Iterable["Positions"]) -> Generator[Batch]:
+        rows, load = self._rows, self._device.load
+        starts, first = range(0, len(rows), self._room), load(rows[:1].read()[0])
+        pixels = first.new_empty((len(rows), *first.shape[1:]))
+        with self._read(np.split(np.arange(len(rows)), starts[1:])) as parts:
+            for start, part in zip(starts, parts, strict=True):
+                pixels[start : start + self._room] = load(part[0])
+        # Torch selects rows of only some unsigned types.
+        rowed = pixels.view(torch.int16) if pixels.dtype == torch.uint16 else pixels
+        marks, context = load(rows.marks), load(rows.context)
+        for step in map(load, map(np.ascontiguousarray, steps)):
+            yield Batch(rowed[step].view(pixels.dtype), marks[step], context[step])
 
-    def _streamed(self, steps: Iterable["Positions"], size: int) -> Generator["Arrays"]:
+    def _streamed(self, steps: Iterable["Positions"], size: int) -> Generator[Batch]:
         sizes: list[list[int]] = []
 
         def groups() -> Iterator["Positions"]:
@@ -82,4 +85,5 @@ class ChipFeed:
         with self._read(groups()) as parts:
             for part in parts:
                 cuts = np.cumsum(sizes.pop(0))[:-1]
-                yield from zip(*(np.split(array, cuts) for array in part), strict=True)
+                for arrays in zip(*(np.split(array, cuts) for array in part), strict=True):
+                    yield Batch(*map(self._device.load, arrays))

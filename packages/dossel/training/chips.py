@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from dossel.evaluation.metrics import macro_f1
 from dossel.evaluation.tags import USUAL_THRESHOLD, f2_by_chip
-from dossel.models.chips.inputs import ChipInputs
+from dossel.models.chips.inputs import ChipInputs, constant
 from dossel.models.hyperbolic import asinh
 from dossel.sampling.chip_scaling import ChipScaling
-from dossel.training.presets import DRAWS, augmented
+from dossel.training.presets import DRAWS, MOVES_ONLY, augmented
 from dossel.training.task import Batch
 
 
@@ -28,8 +28,15 @@ class ChipTask:
     preset: str = "none"
     class_weights: tuple[float, ...] | None = None
     by_accuracy: bool = False
+    complete: bool = False
+    """Whether every chip has all its dates."""
+    routed: bool = False
+    """Whether each chip goes to its region's own network."""
     draws = DRAWS
-    static = False
+
+    @property
+    def static(self) -> bool:
+        return self.complete and not self.routed and self.preset in MOVES_ONLY
 
     @property
     def score_name(self) -> str:
@@ -38,8 +45,8 @@ class ChipTask:
     def inputs(self, batch: Batch, draws: Tensor | None) -> tuple[ChipInputs, Tensor]:
         frames = batch.pixels.float()
         if scaling := self.scaling:
-            lists = [scaling.low, scaling.high, scaling.centre, scaling.spread]
-            low, high, centre, spread = frames.new_tensor(lists)[..., None, None]
+            rows = tuple(map(tuple, [scaling.low, scaling.high, scaling.centre, scaling.spread]))
+            low, high, centre, spread = constant(rows, frames.device)[..., None, None]
             frames = (frames - low) / (high - low)
             frames = frames if scaling.fitted else frames.clamp(0, 1)
             if draws is None:
@@ -50,14 +57,15 @@ class ChipTask:
                 frames = varied.unflatten(1, (self.dates, -1))
             frames = (frames - centre) / spread
             frames = asinh(frames) if scaling.fitted else frames
-        return ChipInputs.of(frames, batch.context, self.dates), batch.targets
+        return ChipInputs.of(frames, batch.context, self.dates, self.complete), batch.targets
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.float().sigmoid() if self.tagging else logits.float().softmax(dim=1)
 
     def loss_sums(self, logits: Tensor, targets: Tensor) -> Tensor:
         logits, marks = logits.float(), targets.float()
-        weights = logits.new_tensor(self.class_weights or [1] * self.classes).expand_as(marks)
+        weights = constant(self.class_weights or (1,) * self.classes, marks.device)
+        weights = weights.expand_as(marks)
         if self.tagging:
             losses = functional.binary_cross_entropy_with_logits(logits, marks, reduction="none")
         else:

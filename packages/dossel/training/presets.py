@@ -242,6 +242,8 @@ PRESETS: dict[str, Sequence[Operation]] = {
         _some_of(2, _COLOUR, _CONTRAST, _BRIGHTNESS, _BLUR, _away_from(_grey, 1)),
     ],
 }
+MOVES_ONLY = "none", "turns", "flip", "affine"
+"""The others repaint just the chips that they chose, and wait for a GPU to tell which."""
 
 
 def augmented(images: Tensor, preset: str, draws: Tensor, window: int, bands: int) -> Tensor:

@@ -18,6 +18,7 @@ from dossel.tuning.trials import Trial
 
 SEARCHES = "tpe", "random", "grid", "nni"
 _TRIES_AT_SOMETHING_NEW = 20
+_RANDOM_TRIALS = 5
 
 
 class Method(Protocol):
@@ -90,7 +91,7 @@ class _Optuna:
         optuna.logging.set_verbosity(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):  # of options that it calls experimental
             sampler = optuna.samplers.TPESampler(
-                seed=seed, multivariate=True, group=True, constant_liar=True
+                seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, group=True, constant_liar=True
             )
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self._space, self._asked = space, dict[int, optuna.Trial]()

@@ -34,7 +34,7 @@ from dossel.workflows.compute import Workers
 
 FIRST_WEIGHTS = "first.safetensors"
 _CACHE_SHARE = 0.25
-_CHIP_CACHE_BYTES = 2**27  # chips stream faster than any network takes them
+_CHIP_CACHE_BYTES = 2**27  # chips stream faster than a CPU trains on them
 _PIXELS_THAT_REPAY_COMPILING = 2e10  # it takes half a minute, and saves a quarter of each step
 _MOST_READERS = 8
 _TRIES_AT_AN_EPOCH = 3
@@ -134,17 +134,17 @@ class TrainingJob:
         if self.compute.compile != "auto":
             return self.compute.compile
         pixels = epochs * self.plan.steps * self.plan.batch * self.plan.window**2
-        alone = self.use_gpu and team.size == 1 and self.task.static
+        alone = self.use_gpu and team.size == 1 and isinstance(self.plan, Plan) and self.task.static
         possible = alone and find_spec("triton") and shutil.which("gcc")
         return bool(possible) and pixels > _PIXELS_THAT_REPAY_COMPILING
 
     def _cache_bytes(self, device: Device, team: Team) -> float:
         if self.compute.cache_gb is not None:
             return self.compute.cache_gb * 1e9
-        if isinstance(self.plan, ChipPlan):
-            return _CHIP_CACHE_BYTES
         if device.is_gpu:
             return _CACHE_SHARE * torch.cuda.mem_get_info(device.place)[0] / self.sharers
+        if isinstance(self.plan, ChipPlan):
+            return _CHIP_CACHE_BYTES
         return _CACHE_SHARE * psutil.virtual_memory().available / (team.local_size * self.sharers)
 
 

@@ -48,7 +48,7 @@ def predict(
     home, shown, named = open_folder(out), Progress(show=progress), os.fspath(model)
     folder = local_model(named, Path.cwd(), home)
     card = load_any_card(folder)
-    load_network(folder)
+    load_network(folder)  # so that damaged weights are found before cubes are built
     pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
     with hire_workers(pipeline.compute, address, home) as hired:
         setting = Setting(home, hired, shown)

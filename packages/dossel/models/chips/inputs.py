@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -27,15 +28,23 @@ class ChipInputs(NamedTuple):
     places: Tensor
     hectares: Tensor
     features: Tensor
+    complete: bool = False
+    """Whether all dates are known to be present, so that a GPU need not be asked."""
 
     @classmethod
-    def of(cls, frames: Tensor, context: Tensor, dates: int) -> Self:
+    def of(cls, frames: Tensor, context: Tensor, dates: int, complete: bool = False) -> Self:
         sizes = [dates, 1, 2, 1, context.shape[1] - dates - 4]
-        present, regions, *others = context.split(sizes, dim=1)
-        return cls(frames, present > 0, regions[:, 0].long(), *others)
+        present, regions, places, hectares, features = context.split(sizes, dim=1)
+        return cls(frames, present > 0, regions[:, 0].long(), places, hectares, features, complete)
 
     def taking(self, chosen: Tensor) -> "ChipInputs":
-        return ChipInputs(*(field[chosen] for field in self))
+        return ChipInputs._make([*(field[chosen] for field in self[:-1]), self.complete])
+
+
+@cache
+def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
+    """Sent to the device once. A CUDA graph cannot hold a copy from the host."""
+    return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def context_of(
@@ -69,14 +78,16 @@ def extras_width(kinds: Sequence[str], regions: int, features: int) -> int:
 
 def study_coordinates(places: Tensor) -> Tensor:
     """Its angles stay within a radian, so the twenty values say little more than two would."""
-    low, high = places.new_tensor(_LOWEST), places.new_tensor(_HIGHEST)
+    low, high = constant((_LOWEST, _HIGHEST), places.device)
     divisors = 10 ** (torch.arange(_FREQUENCIES, device=places.device) / _FREQUENCIES)
     return _waves(((places - low) / (high - low))[..., None] / divisors)
 
 
 def periodic_coordinates(places: Tensor) -> Tensor:
     """Tells places 50 km apart, and has no seam at the antimeridian."""
-    return _waves(places[..., None] * places.new_tensor(_WAVES_ROUND_THE_GLOBE) * math.pi / 180)
+    return _waves(
+        places[..., None] * constant(_WAVES_ROUND_THE_GLOBE, places.device) * math.pi / 180
+    )
 
 
 def _waves(angles: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ _FEWEST_FOR_BATCH_STATISTICS = 2
 
 def by_date(encode: nn.Module, inputs: ChipInputs) -> Tensor:
     """Only real frames are encoded, so gaps reach no batch norm. They come back as zeros."""
+    if inputs.complete:
+        return encode(inputs.frames.flatten(0, 1)).unflatten(0, inputs.present.shape)  # type: ignore[no-any-return]
     vectors = encode(inputs.frames[inputs.present])
     spread: Tensor = vectors.new_zeros((*inputs.present.shape, vectors.shape[1]))
     return spread.index_put((inputs.present,), vectors)
@@ -43,11 +45,11 @@ class Dates(nn.Module):
         # Real frames move to the front, each with the number of dates that it skipped.
         times = (~present).byte().argsort(dim=1, stable=True)
         skipped = (times.diff(dim=1, prepend=times[:, :1] - 1) - 1).clamp(min=0)
-        chips = torch.arange(len(times), device=times.device)
-        series = torch.cat([vectors[chips[:, None], times], skipped[..., None]], dim=2)
-        with torch.autocast(series.device.type, enabled=False):
-            states, _ = self.lstm(series.float())
-        return states[chips, lengths - 1]  # type: ignore[no-any-return]
+        ordered = vectors.gather(1, times[..., None].expand_as(vectors))
+        with torch.autocast(ordered.device.type, enabled=False):
+            states, _ = self.lstm(torch.cat([ordered.float(), skipped[..., None]], dim=2))
+        last = (lengths - 1)[:, None, None].expand(-1, 1, _HIDDEN)
+        return states.gather(1, last)[:, 0]  # type: ignore[no-any-return]
 
 
 def _rest_batch_norms(network: nn.Module, inputs: ChipInputs) -> None:

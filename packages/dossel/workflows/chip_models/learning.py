@@ -89,7 +89,13 @@ def train_network(
         train.seed,
         train.balance == "oversample",
     )
-    task = replace(task_of(card), preset=train.augment, by_accuracy=train.score == "accuracy")
+    task = replace(
+        task_of(card),
+        preset=train.augment,
+        by_accuracy=train.score == "accuracy",
+        complete=bool(samples.context[:, : architecture.dates].all()),
+        routed=architecture.name == "regionmodel",
+    )
     if card.frozen:
         task = replace(task, scaling=None)
     if train.balance == "weights":

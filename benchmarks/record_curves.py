@@ -1,4 +1,4 @@
-"""Records the learning curves that `sweep` replays: python -m benchmarks.curves CASE.
+"""Records the learning curves that `sweep` replays: python -m benchmarks.record_curves CASE.
 
 A small network is trained for each point of a grid, and scored on validation ground.
 """
