@@ -4,7 +4,7 @@
 UV_VERSION := 0.14.0
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
-CODE := packages tests benchmarks cluster
+CODE := packages tests benchmarks cluster notebooks
 
 .PHONY: setup demo test test-system test-cluster test-nni lint bench bench-gpu bench-crowd accuracy accuracy-chips pins
 
@@ -50,18 +50,18 @@ accuracy-chips: setup
 
 COMPILE = $(UV) pip compile --quiet --universal --python-version 3.12 --no-header --no-annotate pyproject.toml
 pins: | $(filter .tools/%,$(UV))
-	$(COMPILE) --group dev -o requirements/dev.txt $(ARGS)
+	$(COMPILE) --group dev --extra postgres -o requirements/dev.txt $(ARGS)
 	grep ^filelock= requirements/dev.txt | $(COMPILE) --group peers --override - -c requirements/dev.txt -o requirements/bench.txt
 	cp requirements/dev.txt requirements/nni.txt  # as a start, so that only what NNI holds back differs
-	$(COMPILE) --group dev --extra nni -o requirements/nni.txt
+	$(COMPILE) --group dev --extra postgres --extra nni -o requirements/nni.txt
 
 .venv/ready: requirements/dev.txt
 .venv-bench/ready: requirements/bench.txt
 .venv-nni/ready: requirements/nni.txt
-.venv/ready .venv-bench/ready .venv-nni/ready: pyproject.toml | $(filter .tools/%,$(UV))
+.venv/ready .venv-bench/ready .venv-nni/ready: pyproject.toml $(wildcard pipelines/*.* pipelines/*/*) | $(filter .tools/%,$(UV))
 	test -x $(@D)/bin/python || $(UV) venv --clear $(@D)
 	$(UV) pip sync --quiet --python $(@D) --compile-bytecode $(filter requirements/%,$^)
-	$(UV) pip install --quiet --python $(@D) --no-deps --editable .
+	$(UV) pip install --quiet --python $(@D) --no-deps --reinstall-package dossel --editable .
 	touch $@
 
 # From outside the checkout, where .python-version does not choose a Python that may be absent.

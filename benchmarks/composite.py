@@ -1,12 +1,9 @@
 """Files to a masked median of 20 dates: Dossel, and odc-stac with xarray and dask."""
 
-import json
 import shutil
-import statistics
-import sys
-import time
 import warnings
 from datetime import UTC, datetime
+from functools import partial
 
 import bottleneck
 import dask
@@ -22,7 +19,7 @@ from pystac.extensions.projection import ProjectionExtension
 
 import dossel
 from benchmarks import products
-from benchmarks.scale import measured_command
+from benchmarks.timing import compared, in_turns, seconds
 from dossel.cube.store.record import load_cube
 from dossel.parallel import Threads, usable_cores
 
@@ -31,7 +28,7 @@ _MEDIANS = {
     "xarray": lambda bands: bands.median("time"),
     "bottleneck": lambda bands: _reduced(bands, bottleneck.nanmedian),
 }
-_SCALE_SIDES = 1296, 4096
+SIDE = 3072
 
 
 def _reduced(bands, median):
@@ -83,75 +80,44 @@ def _decode(folder):
     list(Threads()(inflate, sorted(folder.glob("*/*.TIF"))))
 
 
-def _seconds(work, *arguments):
-    started = time.perf_counter()
-    work(*arguments)
-    return round(time.perf_counter() - started, 2)
-
-
 def _own(pipeline, out):
     shutil.rmtree(out, ignore_errors=True)
     dossel.build_cubes(pipeline, out, progress=False)
 
 
-def _write(folder, side):
-    products.write_year(folder / "downloads", side)
-    data = {"sensor": "landsat-c2-l2", "bands": list(products.BANDS)}
-    data |= {"composite": {"every": "year"}, "sites": [{"name": "a", "images": "downloads"}]}
-    (folder / "pipeline.yaml").write_text(
-        json.dumps({"name": "a", "task": "segmentation", "data": data})
-    )
-    return folder / "pipeline.yaml"
-
-
-def _memory(folder):
-    figures = {}
-    for side in _SCALE_SIDES:
-        pipeline = folder / str(side) / "pipeline.yaml"
-        if not pipeline.exists():
-            _write(pipeline.parent, side)
-        figures[f"{side} px"] = measured_command(
-            "cube", "build", pipeline, "--out", folder / f"{side}-out"
-        )
-    return figures
-
-
 def measure(folder, options):
     warnings.simplefilter("ignore")
-    place, small = folder / str(options.side), folder / "warm-up"
-    pipeline, out, theirs = _write(place, options.side), folder / "out", folder / "peer.zarr"
+    place, small = folder / "large", folder / "warm-up"
+    pipeline, out, theirs = (
+        products.write_pipeline(place, SIDE),
+        folder / "out",
+        folder / "peer.zarr",
+    )
     # Both sides import and compile before the clock starts.
-    _own(_write(small, 256), out)
+    _own(products.write_pipeline(small, 256), out)
     _peer(_items(small / "downloads"), load_cube(out / "cubes/a.zarr").grid, theirs, 256, "xarray")
     _own(pipeline, out)
     grid, items = load_cube(out / "cubes/a.zarr").grid, _items(place / "downloads")
 
-    tried = [(1024, "xarray"), (1024, "bottleneck"), (2048, "bottleneck")]
-    probes = {setting: _seconds(_peer, items, grid, theirs, *setting) for setting in tried}
+    tried = [(1024, "xarray"), (1024, "bottleneck"), (1536, "bottleneck")]
+    probes = {setting: seconds(_peer, items, grid, theirs, *setting) for setting in tried}
     best = min(probes, key=probes.get)
-    runs = {"own": [], "peer": [], "limit": []}
-    for _ in range(options.repeats):
-        runs["own"].append(_seconds(_own, pipeline, out))
-        runs["peer"].append(_seconds(_peer, items, grid, theirs, *best))
-        runs["limit"].append(_seconds(_decode, place / "downloads"))
-        print({name: seconds[-1] for name, seconds in runs.items()}, file=sys.stderr)
+    sides = {
+        "own": partial(_own, pipeline, out),
+        "peer": partial(_peer, items, grid, theirs, *best),
+    }
+    runs, medians = in_turns(
+        sides | {"limit": partial(_decode, place / "downloads")}, options.repeats
+    )
     ours, peers = (
         xr.open_zarr(path, mask_and_scale=False) for path in (out / "cubes/a.zarr", theirs)
     )
     for band in products.BANDS:
         np.testing.assert_array_equal(ours[band][0], peers[band])
 
-    medians = {name: statistics.median(seconds) for name, seconds in runs.items()}
-    return {
-        "composite": {
-            "ratio": round(medians["peer"] / medians["own"], 2),
-            "ratio_to_xarrays_median": round(probes[1024, "xarray"] / medians["own"], 2),
-            "share_of_limit": round(medians["limit"] / medians["own"], 2),
-            "seconds": runs["own"],
-            "peer_seconds": runs["peer"],
-            "limit_seconds": runs["limit"],
-            "peer": f"odc-stac, chunks of {best[0]} px, median by {best[1]}",
-            "peer_settings_tried": {f"{c} px, {m}": seconds for (c, m), seconds in probes.items()},
-            "command": _memory(folder),
-        }
+    figures = compared(runs, medians) | {
+        "ratio_to_xarrays_median": round(probes[1024, "xarray"] / medians["own"], 2),
+        "peer": f"odc-stac, chunks of {best[0]} px, median by {best[1]}",
+        "peer_settings_tried": {f"{c} px, {m}": taken for (c, m), taken in probes.items()},
     }
+    return {"composite": figures}

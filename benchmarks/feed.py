@@ -1,4 +1,4 @@
-"""Random 256 px windows of 14 bands with their labels, in batches of 16: Dossel and torchgeo."""
+"""Random 256 px windows of 14 bands with their labels, in batches of 16: Dossel and its peers."""
 
 import statistics
 import sys
@@ -8,8 +8,12 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import islice, product
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader
+import xarray as xr
+import xbatcher
+import zarr
+from torch.utils.data import DataLoader, Dataset
 from torchgeo.datasets import RasterDataset, stack_samples
 from torchgeo.samplers import RandomPatchSampler
 
@@ -21,7 +25,7 @@ from dossel.training.feed import WindowFeed
 from dossel.training.team import Team
 from dossel.workflows.fitting import block_readers
 
-WINDOW, BATCH = 256, 16
+SIDE, WINDOW, BATCH = 4096, 256, 16
 # Long enough that what either side has read ahead when the clock starts counts for little.
 STEPS, WARM_UP_STEPS = 640, 32
 PEER_STEPS, PEER_PROBE_STEPS, PEER_WARM_UP_STEPS = 96, 32, 32
@@ -59,6 +63,30 @@ def _peer_rate(folder, workers, steps=PEER_STEPS):
     return _rate((batch["image"] for batch in loader), PEER_WARM_UP_STEPS, steps)
 
 
+def _xbatcher_rate(cube, workers):
+    """From Dossel's own cube, in its stored type, on the zarrs codecs that Dossel uses too."""
+    with zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"}):
+        opened = xr.open_zarr(cube, chunks=None, mask_and_scale=False)[[*scenes.BANDS, "labels"]]
+    sizes, overlaps = ({"y": side, "x": side} for side in (WINDOW, WINDOW - 32))
+    windows = _Windows(xbatcher.BatchGenerator(opened, {"time": 2, **sizes}, overlaps))
+    start = "spawn" if workers else None  # Zarr's threads do not survive a fork
+    loader = DataLoader(windows, BATCH, True, num_workers=workers, multiprocessing_context=start)
+    return _rate((pixels for pixels, _ in loader), 8, PEER_PROBE_STEPS)
+
+
+class _Windows(Dataset):
+    def __init__(self, generator):
+        self.generator = generator
+
+    def __len__(self):
+        return len(self.generator)
+
+    def __getitem__(self, number):
+        window = self.generator[number]
+        pixels = np.concatenate([window[band].to_numpy() for band in scenes.BANDS])
+        return pixels.view(np.int16), window["labels"].to_numpy()
+
+
 def _feed(plan, on_ray=False, cache_bytes=0):
     readers = block_readers(plan, Team(), usable_cores(), on_ray)
     return closing(WindowFeed(plan, range(1), Team(), choose_device(False), readers, cache_bytes))
@@ -84,11 +112,11 @@ def _check_same_windows(plan, folder, on_ray):
 
 
 def measure(folder, options):
-    names, side, repeats = options.names, options.side, options.repeats
+    names, repeats = options.names, options.repeats
     warnings.filterwarnings("ignore", "This DataLoader will create")  # one setting tries that
     keep_freed_memory()  # as in training; the peer's workers are forked, and gain from it too
     for layout in "deflate", "none":
-        scenes.write_scenes(folder / layout, side, layout)
+        scenes.write_scenes(folder / layout, SIDE, layout)
     # One more epoch's worth is planned, so that the readers are still busy when the clock stops.
     windows = 2 * STEPS * BATCH
     plan = scenes.study(
@@ -103,6 +131,8 @@ def measure(folder, options):
         )
     }
     layout, workers = max(probes, key=probes.get)
+    cube = folder / "deflate/out/cubes/scene.zarr"
+    xbatcher_rate = max(_xbatcher_rate(cube, workers) for workers in (0, usable_cores()))
     rates = {
         name: [] for name in ["peer", "limit", *(n for n in ("feed", "feed-ray") if n in names)]
     }
@@ -121,10 +151,11 @@ def measure(folder, options):
     medians = {name: statistics.median(runs) for name, runs in rates.items()}
     return {
         name: {
-            "ratio": round(medians[name] / medians["peer"], 2),
+            "ratio": round(medians[name] / max(medians["peer"], xbatcher_rate), 2),
             "share_of_limit": round(medians[name] / medians["limit"], 2),
             "windows_per_s": [round(rate) for rate in rates[name]],
             "peer_windows_per_s": [round(rate) for rate in rates["peer"]],
+            "xbatcher_windows_per_s": round(xbatcher_rate),
             "limit_windows_per_s": [round(rate) for rate in rates["limit"]],
             "peer": f"torchgeo, {workers} workers, compression {layout}",
             "peer_settings_tried": {f"{c}, {w} workers": round(r) for (c, w), r in probes.items()},

@@ -1,5 +1,6 @@
 """A simulated year of Landsat products, compressed and tiled as the USGS does it."""
 
+import json
 from datetime import date, timedelta
 from functools import partial
 
@@ -24,8 +25,14 @@ _FOREST = 8100, 8900, 8300, 18500, 12200, 9300
 _CLEAR, _CLOUD = 21824, 22280
 
 
-def write_year(folder, side):
-    list(Threads()(partial(_write_scene, folder, side), range(DATES)))
+def write_pipeline(folder, side):
+    """A year of downloads, and the pipeline of their composite."""
+    list(Threads()(partial(_write_scene, folder / "downloads", side), range(DATES)))
+    data = {"sensor": "landsat-c2-l2", "bands": list(BANDS)}
+    data |= {"composite": {"every": "year"}, "sites": [{"name": "a", "images": "downloads"}]}
+    pipeline = folder / "pipeline.yaml"
+    pipeline.write_text(json.dumps({"name": "a", "task": "segmentation", "data": data}))
+    return pipeline
 
 
 def _write_scene(folder, side, number):

@@ -14,10 +14,10 @@ from dossel.workflows.workspace import open_workspace
 
 
 @contextmanager
-def one_process(sharers=1):
+def one_process(sharers=1, use_gpu=False):
     """Yields an empty output folder's workspace and setting."""
     with tempfile.TemporaryDirectory() as out, open_workspace(open_folder(out)) as workspace:
-        workers = Workers(1, False, Compute(), sharers=sharers)
+        workers = Workers(1, use_gpu, Compute(), sharers=sharers)
         yield workspace, Setting(workspace.home, workers, Progress(show=False))
 
 

@@ -1,7 +1,7 @@
 """Epochs spent to reach the best score of 50 full trials: Dossel's sweep, and NNI's TPE.
 
-Both replay learning curves that `record_curves` recorded, one trial at a time. A learning rate takes
-the curve of the nearest recorded one. The target is the median over seeds of NNI's best score.
+Both replay learning curves that `record_curves` recorded, one trial at a time. A learning rate
+takes the nearest recorded one. The target is the median over seeds of NNI's best score.
 """
 
 import logging
@@ -47,16 +47,17 @@ def peer_trials(curve_of, seed):
         yield number * EPOCHS, curve_of(settings)[-1]
 
 
-def own_trials(curve_of, seed, *, stop_early=True):
+def own_trials(curve_of, seed):
     """The same for the trials that run to their end, until the peer's epochs are spent."""
     space = Space.of(SPACE, Pipeline, "the space")
     searcher, halving, spent = Searcher("tpe", space, seed, []), Halving({}), 0
     for number in range(1, TRIALS * EPOCHS):
         draws = searcher.propose(number)
         trial = Trial(number, draws, space.settings(draws), "finished")
-        for epoch, trial.score in enumerate(curve_of(trial.settings), start=1):
-            trial.curve.append((epoch / EPOCHS, trial.score))
-            if stop_early and not halving.goes_on(number, epoch, *trial.curve[-1]):
+        for epoch, score in enumerate(curve_of(trial.settings), start=1):
+            trial.score = score
+            trial.curve.append((epoch / EPOCHS, score))
+            if not halving.goes_on(number, epoch, *trial.curve[-1]):
                 trial.status = "stopped"
                 break
         if (spent := spent + len(trial.curve)) > TRIALS * EPOCHS:

@@ -32,7 +32,7 @@ from dossel.evaluation.metrics import macro_f1
 from dossel.tracking.run import TrackedRun
 from dossel.training.device import choose_device
 
-EPOCHS, BATCH = 10, 16
+EPOCHS, BATCH = 6, 16
 _IGNORED = 2
 _XINGU = dict.fromkeys(["x01", "x02", "x03", "x07"], "train") | {"x06": "val"}
 # The peer's window, steps in an epoch and loss. The first two are about what Dossel takes.
@@ -104,7 +104,9 @@ def _peer(folder, channels, recipe, workers, seed, matched=False, epochs=EPOCHS)
     )
     loader = partial(DataLoader, batch_size=BATCH, num_workers=workers, collate_fn=stack_samples)
     drawn = RandomPatchSampler(training, size=window, length=steps * BATCH, generator=seed)
-    task = Task("unet", "tu-resnet18", True, channels, num_classes=2, loss=loss, ignore_index=_IGNORED)
+    task = Task(
+        "unet", "tu-resnet18", True, channels, num_classes=2, loss=loss, ignore_index=_IGNORED
+    )
     trainer = lightning.Trainer(
         accelerator="cpu",
         precision="bf16-mixed" if matched and choose_device(False).bf16 else 32,

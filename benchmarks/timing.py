@@ -24,9 +24,10 @@ def seconds(work, *arguments):
 def in_turns(sides, repeats):
     """Each side's seconds, and their medians. Taking turns spreads a machine's moods evenly."""
     runs = {name: [] for name in sides}
-    for _ in range(repeats):
+    for repeat in range(repeats):
         for name, work in sides.items():
-            runs[name].append(seconds(work))
+            if name != "matched" or repeat == 0:  # it only explains the ratio, and is slow
+                runs[name].append(seconds(work))
         print({name: taken[-1] for name, taken in runs.items()}, file=sys.stderr)
     return runs, {name: statistics.median(taken) for name, taken in runs.items()}
 

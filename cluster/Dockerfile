@@ -13,7 +13,8 @@ RUN apt-get update \
 WORKDIR /opt/dossel
 COPY pyproject.toml README.md LICENSE requirements/dev.txt ./
 COPY packages packages
-RUN pip install --no-cache-dir --constraint dev.txt .
+COPY pipelines pipelines
+RUN pip install --no-cache-dir --constraint dev.txt ".[postgres]"
 
 ENV RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \

@@ -1,9 +1,11 @@
 """Run as a module, this rewrites the pipeline reference."""
 
 import re
+import shlex
 from pathlib import Path
 
 import dossel
+from dossel.cli.arguments import make_parser
 from dossel.config.events import EventPipeline, Events
 from dossel.config.fitting import Fitting
 from dossel.config.imagery import Imagery
@@ -73,6 +75,34 @@ def test_the_pipelines_in_the_docs_are_valid():
         schema = EventPipeline if "\nevents:" in example else dossel.Pipeline
         schema = dossel.ChipPipeline if "\n  table:" in example else schema
         assert load_document(schema, parse_yaml(example, "the example"), None).name
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [found[1] for line in lines if (found := re.search(r"(?:^|-- )(dossel .*)", line))]
+
+
+def test_every_command_in_the_docs_is_one_that_dossel_takes():
+    given = [command for page in ROOT.glob("docs/*.md") for command in commands(page.name)]
+    assert len(given) > 30
+    for command in given:
+        assert make_parser().parse_args(shlex.split(command, comments=True)[1:]).command
+
+
+def test_the_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if heading:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert heading in anchors, (page.name, file, heading)
 
 
 if __name__ == "__main__":

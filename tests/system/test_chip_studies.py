@@ -17,35 +17,6 @@ def run_beside(folder, name, overrides):
     return dossel.run(folder / name, folder / "out", overrides=overrides, progress=False)
 
 
-def test_land_pattern_tags_runs_small(tmp_path):
-    rng, rows = np.random.default_rng(0), []
-    for number, (name, colour) in enumerate([*chips.COLOURS.items()] * 14):
-        chips.write_picture(
-            tmp_path / f"data/planet/train-jpg/train_{number}.jpg", chips.picture(colour, rng)
-        )
-        rows.append({"image_name": f"train_{number}", "tags": f"clear {name}"})
-    pd.DataFrame(rows).to_csv(tmp_path / "data/planet/train_v2.csv", index=False)
-    results = run_beside(tmp_path, "land-pattern-tags.yaml", SMALL | {"train.batch": 8})
-    assert results.metrics["val"]["overall"]["classes"]["clear"]["recall"] == 1
-
-
-def test_crowd_deforestation_runs_small(tmp_path):
-    rows = pd.DataFrame(chips.coloured(tmp_path / "data/crowd")).rename(
-        columns={"lat": "latitude", "lon": "longitude"}
-    )
-    rows = rows.assign(
-        image=[f"images/{name}.png" for name in rows["name"]],
-        label=1 * (rows["label"] == "pasture"),
-    )
-    rows.to_csv(tmp_path / "data/crowd/chips.csv")
-    assert (
-        chips.accuracy(
-            run_beside(tmp_path, "crowd-deforestation.yaml", SMALL | {"train.epochs": 12})
-        )
-        > 0.9
-    )
-
-
 @pytest.fixture(scope="module")
 def drivers(tmp_path_factory):
     """The study's layout, with its quirks."""

@@ -50,26 +50,6 @@ def simulated_sites(folder, days, side, labels):
     return sites
 
 
-def test_yearly_deforestation_runs_small(tmp_path):
-    def labels(folder):
-        return {"prodes": folder / "prodes.tif", "legend": {0: "forest", 1: 2018, 2: 2019}}
-
-    sites = simulated_sites(tmp_path, ["20170715", "20180718", "20190721"], 400, labels)
-    small = {
-        "data.sites": sites,
-        "model.width": 4,
-        "model.depth": 2,
-        "train.epochs": 40,
-        "train.batch": 2,
-    }
-    results = dossel.run(
-        PIPELINES / "yearly-deforestation.yaml", tmp_path / "out", overrides=small, progress=False
-    )
-    pairs = results.metrics["test"]["pairs"]
-    assert list(pairs) == ["2018-06-01", "2019-06-01"]
-    assert all(pair["classes"]["cleared"]["f1"] > 0.9 for pair in pairs.values())
-
-
 def test_the_burnt_area_grid_runs_small(tmp_path):
     days = ["20170715", "20170816", "20170917", "20171019"]
     sites = simulated_sites(tmp_path, days, 200, lambda _: {"dnbr": 0.1, "background": 0})

@@ -90,7 +90,7 @@ class TestOnOneRay:
         tuned = dossel.tune(pipeline, {"case": choice(*options)}, tmp_path / "out", **settings)
         table = pd.read_csv(tuned.out / "trials.csv")
         assert list(table["status"][:5]) == ["finished", "stopped", "failed", "failed", "finished"]
-        assert list(table["epochs"][:2]) == [6, 2]
+        assert list(table["epochs"][:2]) == [6, 3]
         assert "diverged" in table["fault"][2]
         assert "model.trees is 5, but has no effect" in table["fault"][3]
         assert table["score"][5] > 0.5

@@ -91,7 +91,11 @@ class _Optuna:
         optuna.logging.set_verbosity(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):  # of options that it calls experimental
             sampler = optuna.samplers.TPESampler(
-                seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, group=True, constant_liar=True
+                seed=seed,
+                n_startup_trials=_RANDOM_TRIALS,
+                multivariate=True,
+                group=True,
+                constant_liar=True,
             )
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self._space, self._asked = space, dict[int, optuna.Trial]()

@@ -18,7 +18,7 @@ _SIDE, METRES = 640, 30
 _WEST, _NORTH, _SITE_SPACING = 400_000, 9_300_000, 20_000
 _SITES = "north", "centre", "south"
 _YEARS = 2023, 2024
-FOREST, _OLD_CLEARING, NEW_CLEARING, _CLOUD = 1, 2, 3, 9
+FOREST, OLD_CLEARING, NEW_CLEARING, _CLOUD = 1, 2, 3, 9
 
 # Reflectance in Landsat 8's bands 2 to 7.
 _CANOPY = np.array([0.022, 0.045, 0.027, 0.31, 0.135, 0.055])
@@ -49,7 +49,7 @@ class Land:
         self, rng: np.random.Generator, cleared: NDArray[np.bool_]
     ) -> tuple[NDArray[np.uint16], NDArray[np.bool_]]:
         """Its stored bands, and what cloud or shadow hides."""
-        old = self.labels == _OLD_CLEARING
+        old = self.labels == OLD_CLEARING
         ground = _reflectance(rng, old, cleared, self.river, self.canopy, self.fields)
         scene, hidden = _clouded(rng, ground)
         return np.rint((scene - _OFFSET) / _SCALE).astype(np.uint16) * _footprint(rng), hidden
@@ -64,12 +64,18 @@ def write_landscape(folder: Path) -> None:
             published[hidden] = _CLOUD
             for band, pixels in enumerate(stored, start=2):
                 write_bands(folder / site / f"{year}_B{band}.tif", pixels[None], land.transform)
-        _write(folder / site / "labels.tif", published[None], land.transform)
+        write_raster(folder / site / "labels.tif", published[None], land.transform)
     _write_districts(folder / "districts.gpkg")
 
 
 def write_bands(path: Path, stored: NDArray[np.uint16], transform: Affine) -> None:
-    _write(path, stored, transform, _SCALE, _OFFSET)
+    write_raster(path, stored, transform, _SCALE, _OFFSET)
+
+
+def true_colour(stored: NDArray[np.uint16]) -> NDArray[np.uint8]:
+    """Over row, column and colour."""
+    light = (stored[2::-1] * _SCALE + _OFFSET).clip(0, 0.25) / 0.25
+    return np.moveaxis(255 * light**0.7, 0, -1).astype(np.uint8)
 
 
 def _noise(rng: np.random.Generator, reach: float) -> _Field:
@@ -94,7 +100,7 @@ def _fishbone(rng: np.random.Generator) -> NDArray[np.int64]:
     new_depth = old_depth + (5 + 14 * widened) * (chance < 0.3 * np.sqrt(settled))
     roads = (np.abs(across) < 2) | ((np.abs(from_road - 42) < 0.8) & (settled > 0.1))
     return np.select(
-        [roads | (depth < old_depth), depth < new_depth], [_OLD_CLEARING, NEW_CLEARING], FOREST
+        [roads | (depth < old_depth), depth < new_depth], [OLD_CLEARING, NEW_CLEARING], FOREST
     )
 
 
@@ -135,7 +141,7 @@ def _footprint(rng: np.random.Generator) -> NDArray[np.bool_]:
     return inside
 
 
-def _write(
+def write_raster(
     path: Path, pixels: NDArray[Any], transform: Affine, scale: float = 1, offset: float = 0
 ) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
