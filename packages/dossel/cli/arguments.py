@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dossel import __version__
 from dossel.cli import commands, crowd
+from dossel.config import defaults
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -77,7 +78,7 @@ def make_parser() -> ArgumentParser:
     tune = jobs.add_parser("tune", parents=[pipeline, cluster], help="search for better settings")
     tune.add_argument("--space", required=True, metavar="SPACE.json", help="in NNI's format")
     tune.add_argument("--out", metavar="DIR", help="a folder, or on S3 (default: runs/NAME-sweep)")
-    tune.add_argument("--trials", type=int, metavar="N", help="default: 50, or the whole grid")
+    tune.add_argument("--trials", type=int, metavar="N", help=f"default: {defaults.TRIALS}, or the whole grid")
     tune.add_argument("--search", default="tpe", help="tpe (the default), random, grid or nni")
     tune.add_argument(
         "--parallel", type=int, metavar="N", help="trials at once; they may share a GPU"
@@ -90,7 +91,7 @@ def make_parser() -> ArgumentParser:
         "retrain", parents=[pipeline, home, cluster], help="challenge the champion with new data"
     )
     retrain.add_argument(
-        "--margin", type=_share, default=0.02, help="how far a region may fall (default: 0.02)"
+        "--margin", type=_share, default=defaults.MARGIN, help="how far a region may fall (default: %(default)s)"
     )
     retrain.set_defaults(command=commands.retrain)
     champion = jobs.add_parser(
@@ -152,10 +153,10 @@ def make_parser() -> ArgumentParser:
     )
     sample = area.add_parser("sample", parents=[maps, out], help="draw points to check")
     sample.add_argument(
-        "--precision", type=_share, default=0.2, help="the margin to aim for (default: 20%%)"
+        "--precision", type=_share, default=defaults.PRECISION, help="the margin to aim for, as a share of each area (default: %(default)s)"
     )
     sample.add_argument(
-        "--fewest", type=int, default=50, metavar="N", help="points in a stratum (default: 50)"
+        "--fewest", type=int, default=defaults.FEWEST_POINTS, metavar="N", help="points in a stratum (default: %(default)s)"
     )
     sample.add_argument("--seed", type=int, default=0)
     sample.set_defaults(command=commands.area_sample)
@@ -173,9 +174,9 @@ def make_parser() -> ArgumentParser:
     clearings.add_argument(
         "--min-ha",
         type=float,
-        default=0.5,
+        default=defaults.MIN_HA,
         metavar="HA",
-        help="the smallest polygon (default: 0.5)",
+        help="the smallest polygon (default: %(default)s)",
     )
     clearings.add_argument(
         "--known",

@@ -160,7 +160,9 @@ def clearings(options: Namespace) -> str:
 
 
 def _pipeline(options: Namespace) -> "Pipeline | ChipPipeline":
-    return dossel.load_pipeline(options.pipeline, _overrides(options))
+    from dossel.workflows.idle import load_for_run
+
+    return load_for_run(options.pipeline, _overrides(options), progress=True)
 
 
 def _overrides(options: Namespace) -> dict[str, Any]:

@@ -110,6 +110,8 @@ class EventPipeline(Document):
             raise ValueError(
                 "`data` has no effect without events.tiles. Add `tiles: {}` to `events`"
             )
+        if data and tiles and tiles.images:
+            data.refuse(["catalogue"], "beside events.tiles.images")
         if data:
             data.composite.refuse(["every", "period"], "on tiles, which get a date for each year")
         return self

@@ -124,6 +124,8 @@ class Data(Imagery):
                 self._check_labels(site)
             except ValueError as error:
                 raise ValueError(f"site {site.name}: {error}") from None
+        if all(site.periods for site in self.sites):
+            self.composite.refuse(["every"], "where every site has `periods`")
         return self
 
     def _check_imagery(self, site: Site) -> None:

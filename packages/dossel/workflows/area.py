@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from dossel.config import defaults
 from dossel.cube.grid import Box
 from dossel.cube.ground import LON_LAT, outline, projected
 from dossel.cube.store.folders import Place
@@ -33,8 +34,8 @@ def draw_sample(
     maps: Place,
     out: Place,
     *,
-    precision: float = 0.2,
-    fewest: int = 50,
+    precision: float = defaults.PRECISION,
+    fewest: int = defaults.FEWEST_POINTS,
     seed: int = 0,
     progress: bool = True,
 ) -> Path:

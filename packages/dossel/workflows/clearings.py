@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from dossel.config import defaults
 from dossel.cube import vectors
 from dossel.cube.grid import Grid
 from dossel.cube.ground import LON_LAT, covering_box
@@ -31,7 +32,7 @@ def find_clearings(
     maps: Place,
     out: Place,
     *,
-    min_ha: float = 0.5,
+    min_ha: float = defaults.MIN_HA,
     known: Place | Sequence[Place] = (),
     progress: bool = True,
 ) -> Path:

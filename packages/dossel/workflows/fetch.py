@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from dossel.config.chips import ChipPipeline
-from dossel.config.loading import PipelineSource, load_pipeline
+from dossel.config.loading import PipelineSource
 from dossel.models.chips.backbones import checked_backbone, timm_network
 from dossel.models.registry import family
 from dossel.models.weights import RGB, fetching
 from dossel.progress import Progress
 from dossel.workflows.chip_models.modelling import choose_model
+from dossel.workflows.idle import load_for_run
 
 _ANY_SIDE = 224
 
@@ -18,7 +19,7 @@ def fetch(
     pipeline: PipelineSource, *, overrides: Mapping[str, Any] | None = None, progress: bool = True
 ) -> list[str]:
     """Download a pipeline's pretrained weights for offline use, and return their names."""
-    pipeline = load_pipeline(pipeline, overrides)
+    pipeline = load_for_run(pipeline, overrides, progress=progress)
     if isinstance(pipeline, ChipPipeline):
         encoder = choose_model(pipeline).encoder
     elif pipeline.task == "pretraining" or "pretrained" in family(pipeline.model.name).settings:

@@ -9,7 +9,6 @@ from dossel.config.chips import ChipPipeline
 from dossel.config.imagery import INDICES
 from dossel.config.loading import load_sites
 from dossel.config.schema import Model, Pipeline
-from dossel.config.values import Section
 from dossel.cube.store.folders import DiskFolder, Folder
 from dossel.errors import InputError
 from dossel.models.encoders import encoder_of, fetch_weights
@@ -21,10 +20,10 @@ from dossel.models.folder import (
     weights_as_bytes,
 )
 from dossel.models.registry import Architecture, Fitted, family
+from dossel.workflows.idle import refuse_idle
 from dossel.workflows.model_sources import local_model
 from dossel.workflows.sites import check_inputs
 
-_FOR_ALL_MODELS = {"name", "inputs", "majority"}
 _MOST_CHANNELS_AT_DEPTH = 4096
 
 
@@ -63,8 +62,6 @@ def settle_model(pipeline: Pipeline, out: Folder) -> tuple[Pipeline, Start | Non
         matched = matched_to(pipeline, start.card)
         return load_sites(matched, {"model.inputs": start.card.bands}), start
     chosen = family(model.name)
-    idle = set(Model.model_fields) - _FOR_ALL_MODELS - set(chosen.settings)
-    refuse_idle(model, idle | ({"inputs"} if chosen.reads else set()), f"on the model {model.name}")
     if model.width * 2**model.depth > _MOST_CHANNELS_AT_DEPTH:
         raise InputError(
             f"model.width {model.width} doubled {model.depth} times is over "
@@ -76,14 +73,6 @@ def settle_model(pipeline: Pipeline, out: Folder) -> tuple[Pipeline, Start | Non
         pipeline = load_sites(pipeline, {"model.inputs": list(chosen.reads)})
     check_inputs(pipeline, pipeline.inputs, "The model")
     return pipeline, None
-
-
-def refuse_idle(section: Section, keys: set[str], reason: str) -> None:
-    for key in sorted(keys.intersection(section.changed())):
-        name = f"{type(section).__name__.lower().removeprefix('chip')}.{key}"
-        raise InputError(
-            f"{name} is {getattr(section, key)}, but has no effect {reason}. Remove it."
-        )
 
 
 def architecture_of(pipeline: Pipeline, dates: int) -> Architecture:

@@ -11,7 +11,7 @@ import torch
 
 from dossel.config.chips import ChipPipeline
 from dossel.config.loading import load_document, load_pipeline
-from dossel.config.schema import Model, Pipeline
+from dossel.config.schema import Pipeline
 from dossel.cube.ground import pixel_metres
 from dossel.errors import InputError
 from dossel.models.chips.backbones import checked_backbone
@@ -32,7 +32,6 @@ from dossel.workflows.chip_models.table import read_training_table
 from dossel.workflows.compute import Workers
 from dossel.workflows.cubes import StagedCube, publish_cubes
 from dossel.workflows.fitting import GENTLE, Trainer, check_batch, recipe_of
-from dossel.workflows.modelling import refuse_idle
 from dossel.workflows.results import write_json
 from dossel.workflows.site_inputs import SiteInputs
 from dossel.workflows.sites import check_imagery, check_inputs
@@ -48,12 +47,6 @@ _USUAL_WINDOW = 64
 
 def examine_for_pretraining(pipeline: Pipeline, setting: Setting) -> "ExaminedSeasons":
     model, train, bands = pipeline.model, pipeline.train, pipeline.inputs
-    refuse_idle(
-        model,
-        set(Model.model_fields) - {"encoder", "pretrained", "weights", "inputs"},
-        "in pretraining",
-    )
-    refuse_idle(train, {"loss", "augment", "start_from", "tolerance"}, "in pretraining")
     check_inputs(pipeline, bands, "The encoder")
     given = encoder_weights(pipeline.folder, model.weights)
     encoder = checked_backbone(given.encoder if given else model.encoder)

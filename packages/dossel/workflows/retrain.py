@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from dossel.config import defaults
 from dossel.config.loading import PipelineSource, load_pipeline
 from dossel.cube.store.folders import Place
 from dossel.errors import BusyError, InputError
@@ -19,13 +20,13 @@ from dossel.tracking.registry import Registry, Version, registry_faults
 from dossel.workflows.attempt import open_attempt, open_outbox, version_tags
 from dossel.workflows.cluster_checks import check_tracking
 from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.idle import load_for_run
 from dossel.workflows.model_sources import local_model
 from dossel.workflows.results import write_json
 from dossel.workflows.run import examine
 from dossel.workflows.stages import AnyPipeline, Examined, Metrics, Prepared, Setting, score_name
 from dossel.workflows.workspace import Workspace, home_of, open_workspace
 
-USUAL_MARGIN = 0.02
 _CALL_AGAIN = "The champion is as it was, and the same command carries on. "
 
 
@@ -43,7 +44,7 @@ def retrain(
     pipeline: PipelineSource,
     out: Place | None = None,
     *,
-    margin: float = USUAL_MARGIN,
+    margin: float = defaults.MARGIN,
     overrides: Mapping[str, Any] | None = None,
     workers: int | None = None,
     address: str | None = None,
@@ -54,7 +55,7 @@ def retrain(
     The challenger becomes `models:/<name>@champion` if it beats the champion on that one's test
     data, and no region's score falls by more than `margin`. Results go to `out/rounds/<version>`.
     """
-    pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
+    pipeline = load_for_run(pipeline, with_workers(overrides, workers), progress=progress)
     if not 0 <= margin <= 1:
         raise InputError(f"--margin is {margin}. Give a score's fall from 0 to 1, such as 0.02.")
     if pipeline.task == "pretraining":

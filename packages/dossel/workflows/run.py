@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dossel.config.chips import ChipPipeline
-from dossel.config.loading import PipelineSource, load_pipeline
+from dossel.config.loading import PipelineSource
 from dossel.cube.store.folders import Place
 from dossel.errors import InputError
 from dossel.progress import Progress
@@ -12,6 +12,7 @@ from dossel.workflows.attempt import open_attempt, open_outbox, version_tags
 from dossel.workflows.chip_models.stages import examine_chips
 from dossel.workflows.cluster_checks import check_tracking
 from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.idle import load_for_run, refuse_idle_keys
 from dossel.workflows.pretrain import examine_for_pretraining
 from dossel.workflows.results import Results
 from dossel.workflows.segmentation import examine_sites
@@ -34,7 +35,7 @@ def run(
     same data and settings was cut short, training carries on from its last epoch. Raises
     `InputError` for a fault in the input, and earlier results are then as they were.
     """
-    pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
+    pipeline = load_for_run(pipeline, with_workers(overrides, workers), progress=progress)
     home, shown = home_of(pipeline.name, out), Progress(show=progress)
     with hire_workers(pipeline.compute, address, home, most=pipeline.train.batch) as hired:
         check_tracking(hired.joined)
@@ -53,6 +54,7 @@ def run(
 
 
 def examine(pipeline: AnyPipeline, setting: Setting) -> Examined:
+    refuse_idle_keys(pipeline)
     if isinstance(pipeline, ChipPipeline):
         return examine_chips(pipeline, setting)
     if pipeline.task == "pretraining":

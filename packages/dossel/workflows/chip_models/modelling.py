@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from dossel.config.chips import ChipModel, ChipPipeline, ChipTrain
+from dossel.config.chips import ChipPipeline, ChipTrain
 from dossel.errors import InputError, suggest
 from dossel.models.chips.backbones import (
     STUDY_BACKBONES,
@@ -20,14 +20,12 @@ from dossel.models.chips.inputs import ChipInputs
 from dossel.models.chips.registry import CHIP_MODELS, ChipArchitecture, ChipFamily
 from dossel.models.folder import encoder_weights
 from dossel.models.weights import RGB, EncoderWeights, fetching
-from dossel.workflows.modelling import refuse_idle
+from dossel.workflows.idle import refuse_idle
 
 _FROZEN_ENCODER, _TRAINED_ENCODER = "vit_small_patch14_dinov2", "resnet18"
 _FROZEN_SIDE, _TRAINED_SIDE = 336, 128
 _SMALLEST_SIDE = 32
 _NEEDED_KEY = {"features": "features", "coordinates": "latitude", "globe": "latitude"}
-_FOR_IMAGES = {"encoder", "pretrained", "weights"}
-_FOR_PIXELS = {"window", "resize", "normalise", "brightness"}
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ def continued_model(pipeline: ChipPipeline, card: ChipCard) -> Choice:
 
 
 def choose_model(pipeline: ChipPipeline) -> Choice:
-    """Refuses what cannot work or has no effect."""
+    """Refuses what cannot work."""
     model, data, name = pipeline.model, pipeline.data, pipeline.model.name
     given = encoder_weights(pipeline.folder, model.weights)
     encoder = model.encoder
@@ -98,16 +96,8 @@ def choose_model(pipeline: ChipPipeline) -> Choice:
             raise InputError(
                 f"model.name: '{name}' is no chip model, and no backbone of timm's. {hint}"
             )
-        refuse_idle(model, {"encoder"}, f"as model.name is the backbone {name}")
         name, encoder = "cnn", name
     family = CHIP_MODELS[name]
-    heeded = {"name", "pretrained", "weights", *family.settings}
-    refuse_idle(model, set(ChipModel.model_fields) - heeded, f"on the model {model.name}")
-    if family.searched:
-        idle = set(ChipTrain.model_fields) - _FOR_PIXELS - {"seed"}
-        refuse_idle(pipeline.train, idle, f"on {name}, which is fitted by a grid search")
-    elif family.frozen and pipeline.train.augment != "none":
-        refuse_idle(pipeline.train, {"augment"}, "on a frozen backbone, unlike `model.name: cnn`")
 
     offered = ["features"] * bool(data.features) if "inputs" in family.settings else []
     if name == "fusionnet":
@@ -124,8 +114,6 @@ def choose_model(pipeline: ChipPipeline) -> Choice:
                 f"data.image is absent, so the model {name} has nothing to read. Add it, or take "
                 "`forest` or `logistic` with data.features or `model.inputs: coordinates`."
             )
-        refuse_idle(model, _FOR_IMAGES, "without data.image")
-        refuse_idle(pipeline.train, _FOR_PIXELS, "without data.image")
         return Choice(name, None, inputs, None, False)
     usual = "vgg16" if name == "tagger" else _FROZEN_ENCODER if family.frozen else _TRAINED_ENCODER
     encoder = checked_backbone(encoder or (given.encoder if given else usual))

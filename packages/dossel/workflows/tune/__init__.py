@@ -9,7 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from dossel.config.loading import PipelineSource, Settings, load_pipeline, read_yaml, write_runnable
+from dossel.config import defaults
+from dossel.config.loading import PipelineSource, Settings, read_yaml, write_runnable
 from dossel.cube.store.folders import Place
 from dossel.errors import InputError
 from dossel.fingerprints import fingerprint
@@ -24,6 +25,7 @@ from dossel.tuning.trials import Trial, best_trial, load_trials
 from dossel.workflows.attempt import log_staged, open_outbox, settings_of
 from dossel.workflows.cluster_checks import check_tracking, is_job_folder
 from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.idle import load_for_run
 from dossel.workflows.run import examine
 from dossel.workflows.stages import AnyPipeline, Setting, score_name
 from dossel.workflows.tune.checks import check_space
@@ -32,7 +34,7 @@ from dossel.workflows.tune.seating import seated
 from dossel.workflows.workspace import Workspace, home_of, open_workspace
 
 REPORT = "sweep.html"
-USUAL_TRIALS, MOST_TRIALS = 50, 10_000
+MOST_TRIALS = 10_000
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def tune(
     `space` is a file or a mapping in NNI's format. `parallel` trials run at once, each on
     `workers`. The same call again carries on, and with more `trials` it extends the sweep.
     """
-    pipeline = load_pipeline(pipeline, with_workers(overrides, workers))
+    pipeline = load_for_run(pipeline, with_workers(overrides, workers), progress=progress)
     origin = "The search space" if isinstance(space, Mapping) else os.fspath(space)
     content = space if isinstance(space, Mapping) else read_yaml(Path(space), "search space")
     searched = Space.of(content, type(pipeline), origin)
@@ -79,7 +81,7 @@ def tune(
             raise InputError(f"{option} is {count}. Give 1 to {MOST_TRIALS:,}.")
     check_space(searched, pipeline, origin)
     points = len(searched.grid() or ()) or MOST_TRIALS
-    count = min(trials or (points if search == "grid" else USUAL_TRIALS), points)
+    count = min(trials or (points if search == "grid" else defaults.TRIALS), points)
 
     home, shown = home_of(f"{pipeline.name}-sweep", out), Progress(show=progress)
     with hire_workers(pipeline.compute, address, home, most=1) as hired:
@@ -161,6 +163,6 @@ def _write_results(
     faults = [trial.fault for trial in trials]
     append_rows(workspace.staged / "trials.csv", rows.join(settings).assign(fault=faults))
     root = None if is_job_folder(pipeline.folder) else pipeline.folder.resolve()
-    write_runnable(load_pipeline(pipeline, best.settings), workspace.staged / "best.yaml", root)
+    write_runnable(load_for_run(pipeline, best.settings), workspace.staged / "best.yaml", root)
     report = workspace.staged / REPORT
     return write_tuning_report(report, pipeline.name, trials, best, score_name(pipeline), facts)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from dossel.config.loading import load_pipeline
 from dossel.cube.store.folders import Folder
 from dossel.errors import InputError
 from dossel.fingerprints import fingerprint
@@ -17,6 +16,7 @@ from dossel.tuning.space import Space
 from dossel.tuning.trials import Trial, save_trial
 from dossel.workflows.attempt import curves, settings_of
 from dossel.workflows.compute import Workers
+from dossel.workflows.idle import load_for_run
 from dossel.workflows.run import examine
 from dossel.workflows.stages import AnyPipeline, Prepared, Setting, score_name
 from dossel.workflows.tune.trial import Outcome, Step, TrialWork
@@ -132,7 +132,7 @@ class Director:
             run = self._run_of(trial)
             run.set_status("RUNNING")
             try:
-                pipeline = load_pipeline(self.pipeline, trial.settings)
+                pipeline = load_for_run(self.pipeline, trial.settings)
                 run.log_settings(settings_of(pipeline), {})
                 return trial.number, self._prepare(pipeline, setting)
             except InputError as error:
