@@ -6,7 +6,7 @@
 #   labels   INPE's yearly PRODES raster and its .qml legend, from TerraBrasilis, saved as
 #            data/prodes.tif and data/prodes.qml beside this file
 # The three areas are ours, each about a Landsat scene. For the study's other models, add
-# --set model.name=unet, or --set "model={name: sharpmask}", and likewise mlp and forest.
+# --set model.name=unet, and likewise sharpmask, mlp and forest.
 name: yearly-deforestation
 task: segmentation
 data:

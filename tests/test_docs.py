@@ -33,7 +33,8 @@ def reference():
     head = [
         "# Pipeline reference",
         "",
-        "Unknown keys are refused. Paths are relative to the pipeline file.",
+        "Unknown keys are refused, and so are [keys without effect]"
+        "(first-pipeline.md#keys-without-effect). Paths are relative to the pipeline file.",
         "",
     ]
     columns, shown = ["| Key | Default | Meaning |", "|---|---|---|"], {Imagery}

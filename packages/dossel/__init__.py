@@ -13,11 +13,13 @@ from dossel.errors import InputError
 
 if TYPE_CHECKING:
     from dossel.config.chips import ChipPipeline
+    from dossel.config.json_schema import json_schema
     from dossel.config.loading import load_pipeline
     from dossel.config.schema import Pipeline
     from dossel.cube.dataset import open_cube
     from dossel.workflows.area import draw_sample, estimate_area
     from dossel.workflows.champions import champion, flush
+    from dossel.workflows.check import check
     from dossel.workflows.chips import cut_chips
     from dossel.workflows.clearings import find_clearings
     from dossel.workflows.compare import compare
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from dossel.workflows.demo import demo
     from dossel.workflows.events import find_events
     from dossel.workflows.fetch import fetch
+    from dossel.workflows.init import init
     from dossel.workflows.inventory import list_inputs
     from dossel.workflows.monitor import monitor
     from dossel.workflows.predict import predict
@@ -41,6 +44,7 @@ __all__ = [
     "Results",
     "build_cubes",
     "champion",
+    "check",
     "compare",
     "cut_chips",
     "demo",
@@ -50,6 +54,8 @@ __all__ = [
     "find_clearings",
     "find_events",
     "flush",
+    "init",
+    "json_schema",
     "list_inputs",
     "load_pipeline",
     "monitor",
@@ -67,6 +73,7 @@ _HOMES = {
     "Results": "workflows.results",
     "build_cubes": "workflows.cubes",
     "champion": "workflows.champions",
+    "check": "workflows.check",
     "compare": "workflows.compare",
     "cut_chips": "workflows.chips",
     "demo": "workflows.demo",
@@ -76,6 +83,8 @@ _HOMES = {
     "find_clearings": "workflows.clearings",
     "find_events": "workflows.events",
     "flush": "workflows.champions",
+    "init": "workflows.init",
+    "json_schema": "config.json_schema",
     "list_inputs": "workflows.inventory",
     "load_pipeline": "config.loading",
     "monitor": "workflows.monitor",

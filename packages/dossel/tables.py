@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from dossel.errors import InputError, listing
 
 MAX_TITLE_ROWS = 50
+_LONGEST_HEADER = 2**20
 _SEPARATORS = ",;\t|"
 _FORMULA = re.compile(r"^(?![+-][\d.,]+(?:[eE][+-]?\d+)?$)([=+\-@\t\r])")
 
@@ -90,6 +91,18 @@ def read_table(path: Path, columns: Sequence[str], *, whole: bool = False) -> Ta
         )
     cells = cells[list(positions)].rename(columns=positions).apply(lambda text: text.str.strip())
     return Table(path, separator, cells[(cells != "").any(axis=1)])
+
+
+def read_whole_table(path: Path) -> Table:
+    """For one whose columns are not known: the header is its first line."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            line = file.readline(_LONGEST_HEADER)
+        headers = (next(csv.reader([line], delimiter=mark), []) for mark in _SEPARATORS)
+        names = [name.strip() for name in max(headers, key=len)]
+    except (OSError, csv.Error) as error:
+        raise InputError(f"Cannot read the table {path} ({error!s:.200}).") from None
+    return read_table(path, [name for name in names if names.count(name) == 1], whole=True)
 
 
 def _positions(path: Path, names: list[str], columns: Sequence[str], whole: bool) -> dict[int, str]:

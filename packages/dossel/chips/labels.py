@@ -11,6 +11,8 @@ from dossel.chips.rows import MAX_CLASSES, Rows, by_code, plain, spellings
 from dossel.config.chips import ChipData
 from dossel.errors import InputError, listing
 
+TAG_SEPARATORS = r"[\s,;]+"
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -32,7 +34,7 @@ def read_targets(
     labels = [
         [
             one
-            for one in (re.split(r"[\s,;]+", cell) if tagging else [cell])
+            for one in (re.split(TAG_SEPARATORS, cell) if tagging else [cell])
             if plain(one) not in ignored
         ]
         for cell in rows.labels
@@ -45,7 +47,7 @@ def read_targets(
             names.values(), key=lambda name: (name.isdecimal() * len(name), name.lower())
         )
     classes = list(trained or classes)
-    if not 2 - tagging <= len(classes) <= MAX_CLASSES:
+    if (data.label or classes) and not 2 - tagging <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"data.label: '{data.label}' gives {len(classes):,} classes ({listing(classes, 5)}). "
             f"Name a column with 2 to {MAX_CLASSES:,}."

@@ -18,8 +18,8 @@ from dossel.tables import Table, read_table
 MAX_ROWS = 2_000_000
 MAX_CLASSES = 1000
 _SENTINEL = -1e30
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
-_SPLITS |= dict.fromkeys(["val", "valid", "validation", "dev"], "val")
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(["val", "valid", "validation", "dev"], "val")
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def checked_splits(rows: Rows, data: ChipData) -> NDArray[np.object_]:
     """For training, where each row must have one if any has."""
     if data.split:
         fault = "the split is '{}'. Write train, val or test, or leave it out with data.where."
-        rows.refuse(~np.isin(rows.splits, list(_SPLITS.values())), rows.splits, fault)
+        rows.refuse(~np.isin(rows.splits, list(SPLITS.values())), rows.splits, fault)
     return rows.splits
 
 
@@ -132,7 +132,7 @@ def _read(path: Path, split: str, data: ChipData, tagging: bool) -> Rows:
     return Rows(
         table.cells,
         np.array([f"{path}, line {line}" for line in table.cells.index], object),
-        np.array([_SPLITS.get(name.lower(), name) for name in splits], object),
+        np.array([SPLITS.get(name.lower(), name) for name in splits], object),
         text(data.label),
         text(data.region),
         np.column_stack([latitudes, _required(table, data.longitude, -180, 180)]),

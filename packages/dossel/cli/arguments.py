@@ -63,6 +63,20 @@ def make_parser() -> ArgumentParser:
     )
     demo.set_defaults(command=commands.demo)
 
+    init = jobs.add_parser("init", help="write a pipeline for a folder of imagery and labels")
+    init.add_argument("folder", type=Path, metavar="FOLDER", help="it is only read")
+    init.add_argument(
+        "--out", metavar="FILE", help="a new .yaml file, or its folder (default: NAME.yaml here)"
+    )
+    init.set_defaults(command=commands.init)
+    check = jobs.add_parser("check", parents=[pipeline], help="show what a run would use")
+    check.add_argument("--out", metavar="DIR", help="where check.html goes (default: runs/NAME)")
+    check.add_argument("--whole", action="store_true", help="read all of a large input")
+    check.set_defaults(command=commands.check)
+    jobs.add_parser("schema", help="print the pipelines' JSON Schema, for editors").set_defaults(
+        command=commands.schema
+    )
+
     home = ArgumentParser(add_help=False)
     home.add_argument("--out", metavar="DIR", help="a folder, or on S3 (default: runs/NAME)")
     jobs.add_parser(
@@ -78,7 +92,9 @@ def make_parser() -> ArgumentParser:
     tune = jobs.add_parser("tune", parents=[pipeline, cluster], help="search for better settings")
     tune.add_argument("--space", required=True, metavar="SPACE.json", help="in NNI's format")
     tune.add_argument("--out", metavar="DIR", help="a folder, or on S3 (default: runs/NAME-sweep)")
-    tune.add_argument("--trials", type=int, metavar="N", help=f"default: {defaults.TRIALS}, or the whole grid")
+    tune.add_argument(
+        "--trials", type=int, metavar="N", help=f"default: {defaults.TRIALS}, or the whole grid"
+    )
     tune.add_argument("--search", default="tpe", help="tpe (the default), random, grid or nni")
     tune.add_argument(
         "--parallel", type=int, metavar="N", help="trials at once; they may share a GPU"
@@ -91,7 +107,10 @@ def make_parser() -> ArgumentParser:
         "retrain", parents=[pipeline, home, cluster], help="challenge the champion with new data"
     )
     retrain.add_argument(
-        "--margin", type=_share, default=defaults.MARGIN, help="how far a region may fall (default: %(default)s)"
+        "--margin",
+        type=_share,
+        default=defaults.MARGIN,
+        help="how far a region may fall (default: %(default)s)",
     )
     retrain.set_defaults(command=commands.retrain)
     champion = jobs.add_parser(
@@ -153,10 +172,17 @@ def make_parser() -> ArgumentParser:
     )
     sample = area.add_parser("sample", parents=[maps, out], help="draw points to check")
     sample.add_argument(
-        "--precision", type=_share, default=defaults.PRECISION, help="the margin to aim for, as a share of each area (default: %(default)s)"
+        "--precision",
+        type=_share,
+        default=defaults.PRECISION,
+        help="the margin to aim for, as a share of each area (default: %(default)s)",
     )
     sample.add_argument(
-        "--fewest", type=int, default=defaults.FEWEST_POINTS, metavar="N", help="points in a stratum (default: %(default)s)"
+        "--fewest",
+        type=int,
+        default=defaults.FEWEST_POINTS,
+        metavar="N",
+        help="points in a stratum (default: %(default)s)",
     )
     sample.add_argument("--seed", type=int, default=0)
     sample.set_defaults(command=commands.area_sample)

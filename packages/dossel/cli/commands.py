@@ -1,17 +1,21 @@
 """Each command calls one workflow, and returns the text to print."""
 
 import shlex
+import textwrap
 from argparse import Namespace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dossel
+from dossel.errors import listing
 
 if TYPE_CHECKING:
     from dossel import ChipPipeline, Pipeline, Results
     from dossel.workflows.inventory import Input
     from dossel.workflows.monitor import Monitored
+
+_MOST_SITES_PRINTED = 12
 
 
 def demo(options: Namespace) -> str:
@@ -21,6 +25,36 @@ def demo(options: Namespace) -> str:
     from dossel.workflows.demo.loop import demo_loop
 
     return f"{_summary(results)}\n\n{_alerts(demo_loop(Path(results.out)))}"
+
+
+def init(options: Namespace) -> str:
+    drafted = dossel.init(options.folder, options.out)
+    lines = [f"Found {drafted.found}.", *drafted.notes, f"Wrote {drafted.pipeline}"]
+    if drafted.questions:
+        lines += ["", "Fill in these blanks. The file's comments give the evidence."]
+        for question in dict.fromkeys(drafted.questions.values()):
+            keys = [key for key, asked in drafted.questions.items() if asked == question]
+            lines.append(f"  {listing(keys, 3)}: {question}")
+    return "\n".join([*lines, "", f"Next: dossel check {shlex.quote(str(drafted.pipeline))}"])
+
+
+def check(options: Namespace) -> str:
+    checked = dossel.check(_pipeline(options), options.out, whole=options.whole)
+    parts = [
+        f"Site {name}\n{textwrap.indent(as_table(rows), '  ')}"
+        for name, rows in islice(checked.sites.items(), _MOST_SITES_PRINTED)
+    ]
+    if more := len(checked.sites) - len(parts):
+        parts.append(f"The report has {more:,} more.")
+    notes = "".join(f"Note: {note}\n" for note in checked.notes)
+    verdict = f"{notes}No fault was found. Look at the pictures in {checked.report}"
+    return "\n\n".join([*parts, as_table(checked.facts), verdict])
+
+
+def schema(options: Namespace) -> str:
+    from dossel.config.json_schema import schema_text
+
+    return schema_text()
 
 
 def run(options: Namespace) -> str:

@@ -1,5 +1,6 @@
 """What a pipeline file may hold. Descriptions here are the reference in docs/pipeline.md."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,8 +24,11 @@ from dossel.config.values import (
     parse_period,
     repeated,
 )
+from dossel.errors import listing
 
 MAX_DATES = 1000
+BLANK = "FILL_IN"
+"""What `dossel init` writes where the files do not settle a value."""
 
 
 class Site(Section):
@@ -269,6 +273,14 @@ class Monitor(Section):
     """Alerts with a lower confidence are queued for the crowd. 1 queues all, and 0 none."""
 
 
+def _blanks(value: Any, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _blanks(inner, f"{key}.{step}")
+    elif isinstance(value, str) and value == BLANK:
+        yield key[1:]
+
+
 class Document(Section):
     """A whole file of settings."""
 
@@ -278,6 +290,16 @@ class Document(Section):
     """The folder that paths are relative to. By default, the one that holds this file."""
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in(cls, settings: Any) -> Any:
+        if blanks := list(_blanks(settings)):
+            raise ValueError(
+                f"{BLANK} still stands in {listing(blanks)}. Replace each as the comments "
+                "above it say"
+            )
+        return settings
 
     @property
     def folder(self) -> Path:

@@ -81,27 +81,33 @@ class SiteSources:
 
     def cube(self, folder: Folder) -> Cube:
         """The handle that the cube will have. Its fingerprints take a pass over plain files."""
-        days = [
-            str(self.periods[t].first) if self.periods else None for t in range(len(self.dates))
-        ]
         layout = self.grid, self.bands, self.outline and self.outline.wkb_hex
         parts = {
             date_part(time): fingerprint(
                 [layout, day, date.imagery.identity(), [one.identity() for one in date.layers]]
             )
-            for time, (day, date) in enumerate(zip(days, self.dates, strict=True))
+            for time, (day, date) in enumerate(zip(self.days, self.dates, strict=True))
         }
         for time, labels in self.labels.items():
             ends = (0, len(self.dates) - 1) if time is None else (time - 1, time)
             imagery = [parts[date_part(end)] for end in ends if labels.follows_imagery]
             identity = [layout, list(self.classes), labels.identity(), imagery]
             parts[label_part(time)] = fingerprint(identity)
+        return self.handle(folder, parts)
+
+    @property
+    def days(self) -> list[str | None]:
+        return [
+            str(self.periods[t].first) if self.periods else None for t in range(len(self.dates))
+        ]
+
+    def handle(self, folder: Folder, parts: dict[str, str]) -> Cube:
         return Cube(
             site=self.name,
             folder=folder,
             grid=self.grid,
             bands=tuple(self.bands),
-            all_dates=tuple(days),
+            all_dates=tuple(self.days),
             classes=tuple(self.classes),
             paired=self.paired,
             counted=isinstance(self.dates[0].imagery, SceneDate),

@@ -78,6 +78,13 @@ class VectorFile:
             return True  # an empty file says that nothing happened
         return bool(outline(grid, self.crs).envelope.intersects(shapely.box(*extent)))
 
+    def summary(self) -> tuple[int, shapely.Polygon | None]:
+        """Its features, and their extent unless they are points or lines."""
+        header = _header(self._source)
+        flat = any(kind in header["geometry_type"] for kind in ("Point", "Line"))
+        empty = flat or not header["features"]
+        return header["features"], None if empty else shapely.box(*header["total_bounds"])
+
     def values(self, column: str) -> list[Any]:
         """The distinct values of a column, in the whole file."""
         return _distinct(self._source, column)

@@ -63,18 +63,18 @@ def write_chip_report(path: Path, findings: ChipFindings) -> dict[str, Picture]:
             pictures[f"confusion-{split}"] = figures.confusions(
                 matrices, findings.classes, "predicted"
             )
-        pictures["labels"] = _label_counts(
+        pictures["labels"] = label_counts(
             findings.marks, findings.classes, bool(findings.thresholds)
         )
         for kind, examples in findings.galleries.items():
-            pictures[kind] = _gallery(examples, findings.bands)
+            pictures[kind] = gallery(examples, findings.bands)
         if findings.history:
             pictures["curves"] = figures.curves(findings.history, findings.score_name)
     write_page(path, "chips.html", pictures, splits=titles, **vars(findings))
     return pictures
 
 
-def _label_counts(marks: NDArray[np.bool_], classes: Sequence[str], tagging: bool) -> Picture:
+def label_counts(marks: NDArray[np.bool_], classes: Sequence[str], tagging: bool) -> Picture:
     order = np.argsort(-marks.sum(axis=0), kind="stable")[:_MOST_LABELS]
     names, marks = [classes[position][:28] for position in order], marks[:, order]
     figure = Figure((10, 1.2 + 0.24 * len(names) + tagging), layout="constrained")
@@ -94,7 +94,7 @@ def _label_counts(marks: NDArray[np.bool_], classes: Sequence[str], tagging: boo
     return encoded(figure, "png")
 
 
-def _gallery(examples: Sequence[Example], bands: Sequence[str]) -> Picture:
+def gallery(examples: Sequence[Example], bands: Sequence[str]) -> Picture:
     """Under each chip is its class activation map."""
     layers = [Band(name, "float32") for name in bands]
     shown = [layers.index(band) for band in bands_to_show(layers)]

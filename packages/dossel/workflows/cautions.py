@@ -1,16 +1,19 @@
 """What a reader must know about the mapped sites before trusting their numbers."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import shapely
 
 from dossel.cube.ground import LON_LAT, outline
 from dossel.cube.sources import SiteSources
 from dossel.errors import listing
-from dossel.models.folder import ModelCard
 from dossel.sampling.normalisation import Normalisation
 from dossel.sampling.splits import overlapping
 from dossel.sampling.survey import CELL, Survey, by_site
+
+if TYPE_CHECKING:  # `dossel check` does without torch
+    from dossel.models.folder import ModelCard
 
 _FEW_LABELS = 0.05
 _TOO_SMALL_TO_SCALE = 300**2
@@ -64,7 +67,7 @@ def label_cautions(sources: Sequence[SiteSources]) -> list[str]:
     return [f"{listing(by_dnbr, _MOST_NAMES)}: {caution}."] if by_dnbr else []
 
 
-def seen_cautions(tested: Sequence[Survey], card: ModelCard) -> list[str]:
+def seen_cautions(tested: Sequence[Survey], card: "ModelCard") -> list[str]:
     learnt = shapely.STRtree(
         [shapely.box(west, south, east, north) for west, south, east, north in card.ground]
     )

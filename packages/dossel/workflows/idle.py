@@ -69,7 +69,9 @@ def refuse_idle_keys(pipeline: Pipeline | ChipPipeline) -> None:
 
 def refuse_idle(section: Section, keys: Collection[str], reason: str) -> None:
     """For what only a saved model can tell."""
-    for idle in _changed(type(section).__name__.lower().removeprefix("chip"), section, keys, reason):
+    for idle in _changed(
+        type(section).__name__.lower().removeprefix("chip"), section, keys, reason
+    ):
         raise InputError(str(idle))
 
 

@@ -25,6 +25,7 @@ from dossel.workflows.cautions import label_cautions, seen_cautions
 from dossel.workflows.compute import Workers
 from dossel.workflows.cubes import StagedCube, publish_cubes
 from dossel.workflows.fitting import Trainer
+from dossel.workflows.ground import ground_facts, ground_notes
 from dossel.workflows.mapping import SiteToMap, map_sites
 from dossel.workflows.modelling import Start, first_weights, settle_model
 from dossel.workflows.results import write_findings
@@ -33,13 +34,6 @@ from dossel.workflows.sites import SiteRegions, check_inputs, find_regions
 from dossel.workflows.stages import Conclusion, Learnt, Metrics, Setting
 from dossel.workflows.study import Study, check_trainable, design_study
 from dossel.workflows.workspace import Workspace
-
-_GROUND = {
-    Split.TRAIN: "Training",
-    Split.VAL: "Validation",
-    Split.TEST: "Test",
-    Split.CUT: "Cut, shared",
-}
 
 
 def examine_sites(pipeline: Pipeline, setting: Setting) -> "ExaminedSites":
@@ -68,7 +62,7 @@ class ExaminedSites:
         new, surveys = self.inputs.surveyed(workspace, pipeline.inputs)
         study = design_study(pipeline, sources, surveys, self.start, splits)
         sites = _held_out_sites(pipeline, surveys, study, self.regions)
-        notes = _notes(study) + label_cautions(sources)
+        notes = ground_notes(study.pixels, study.card.classes) + label_cautions(sources)
         if self.start and not splits:
             notes += seen_cautions([site.survey for site in sites if site.written], self.start.card)
         return PreparedSites(pipeline, self.first, study, sites, notes, new)
@@ -140,7 +134,9 @@ class PreparedSites:
         outcome = map_sites(model, self.sites, pipeline.map, workspace, setting.workers, progress)
         outcome.seconds["training"] = round(learnt.seconds, 1)
         outcome.notes += self.notes
-        facts = learnt.facts | _ground_facts(self.study) | dict(facts)
+        ground = ground_facts(self.study.pixels, self.study.card.classes)
+        left_out = f"{self.study.left_out:,} pixels without valid imagery or without a label"
+        facts = learnt.facts | ground | {"Left out": left_out} | dict(facts)
         return write_findings(
             workspace.staged, pipeline, model, outcome, facts, progress, learnt.history
         )
@@ -164,28 +160,3 @@ def _held_out_sites(
                 SiteToMap(survey, table, scored, written, tags[survey.site], regions[survey.site])
             )
     return sorted(sites, key=lambda site: not site.written)
-
-
-def _notes(study: Study) -> list[str]:
-    notes = []
-    if not any(study.pixels[Split.TEST]):
-        notes.append("No site is a test site, so there are no test scores and no maps.")
-    validated = zip(study.card.classes, study.pixels[Split.VAL], strict=True)
-    if absent := [name for name, pixels in validated if not pixels]:
-        notes.append(
-            f"Validation ground has no {', '.join(absent)}, so the last epoch's weights were kept."
-        )
-    return notes
-
-
-def _ground_facts(study: Study) -> dict[str, str]:
-    facts = {}
-    for split, title in _GROUND.items():
-        if total := sum(pixels := study.pixels[split]):
-            shares = (
-                f"{name} {count / total:.1%}"
-                for name, count in zip(study.card.classes, pixels, strict=True)
-            )
-            facts[f"{title} ground"] = f"{total:,} labelled pixels: {', '.join(shares)}"
-    left_out = f"{study.left_out:,} pixels without valid imagery or without a label"
-    return facts | {"Left out": left_out}

@@ -14,7 +14,6 @@ from dossel.errors import InputError
 from dossel.models.folder import ModelCard
 from dossel.models.registry import family
 from dossel.sampling.normalisation import Normalisation, fit_normalisation, fit_to_dates
-from dossel.sampling.pinned_ground import split_ground
 from dossel.sampling.plan import Plan, SplitSite, make_plan
 from dossel.sampling.sizing import is_small, members_for
 from dossel.sampling.splits import Split, SplitTable
@@ -22,8 +21,9 @@ from dossel.sampling.survey import Survey
 from dossel.training.loop import Recipe
 from dossel.training.segmentation import Segmentation
 from dossel.workflows.fitting import BRISK, GENTLE, MUON, check_batch, recipe_of
+from dossel.workflows.ground import DealtGround, check_labelled
 from dossel.workflows.modelling import Start, architecture_of, is_pretrained
-from dossel.workflows.sites import check_imagery, check_splits
+from dossel.workflows.sites import check_imagery
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,7 @@ def check_trainable(
 ) -> None:
     """The checks that need no pixels."""
     model, train = pipeline.model, pipeline.train
-    if not pipeline.data.classes:
-        raise InputError("data.classes is needed to train. Add it, as in {forest: 0, cleared: 1}.")
-    for site in sources:
-        if not site.labels:
-            raise InputError(
-                f"Site {site.name} has no `labels`. Add them, or map it with `dossel predict`."
-            )
-    finest = min(sources, key=lambda site: pixel_metres(site.grid))
-    check_imagery(sources, finest.sample_dates, pixel_metres(finest.grid), f"site {finest.name}")
+    check_labelled(pipeline, sources)
     if start:
         check_imagery(
             sources, start.card.dates, start.card.pixel_metres, "the model in train.start_from"
@@ -77,10 +69,9 @@ def design_study(
     earlier: Sequence[Mapping[str, Any]] | None = None,
 ) -> Study:
     """Test ground has no part in anything that is fitted here."""
-    data, model, train = pipeline.data, pipeline.model, pipeline.train
-    surveys = [survey for survey in surveys if survey.cube.labelled and survey.imaged.any()]
-    splits, record = split_ground(surveys, data, earlier)
-    pixels = check_splits(sources, surveys, splits)
+    model, train = pipeline.model, pipeline.train
+    dealt = DealtGround.of(pipeline, sources, surveys, earlier)
+    surveys, splits, pixels = dealt.surveys, dealt.splits, dealt.pixels
 
     training, validating, learning = [], [], []
     for survey in sorted(surveys, key=lambda survey: survey.name):
@@ -138,7 +129,7 @@ def design_study(
     left_out = extent - sum(map(sum, pixels.values()))
     return Study(
         splits,
-        record,
+        dealt.record,
         pixels,
         left_out,
         card,

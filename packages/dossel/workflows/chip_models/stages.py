@@ -78,10 +78,7 @@ class ExaminedChips:
         pipeline, searched = self.pipeline, self.choice.family.searched
         check_tables_are_safe(pipeline, workspace)
         window, chips = self._decode(workspace)
-        deal, record = split_rows(pipeline, self.table, chips, splits)
-        if searched and pipeline.task == "classification" and not self.setting.comparing:
-            merged = np.where(deal.splits == Split.VAL, np.uint8(Split.TRAIN), deal.splits)
-            deal = replace(deal, splits=merged)  # it has folds
+        deal, record = self.deal(chips, splits)
         training = deal.splits == Split.TRAIN
 
         card, network = self._first_model(chips[training], window)
@@ -96,8 +93,17 @@ class ExaminedChips:
         elif card.frozen:
             card, network = make_head(pipeline, self.choice, card, samples[training])
         first = None if searched else weights_as_bytes(network.state_dict())
-        notes = split_notes(pipeline, card, chips, deal, self.table.images[chips.positions])
+        notes = split_notes(pipeline, self.choice, chips, deal, self.table.images[chips.positions])
         return PreparedChips(pipeline, first, record, card, embedder, chips, samples, deal, notes)
+
+    def deal(self, chips: ChipSet, splits: Any = None) -> tuple[Deal, Any]:
+        """Also returns the record of the splits."""
+        deal, record = split_rows(self.pipeline, self.table, chips, splits)
+        has_folds = self.choice.family.searched and self.pipeline.task == "classification"
+        if has_folds and not self.setting.comparing:
+            merged = np.where(deal.splits == Split.VAL, np.uint8(Split.TRAIN), deal.splits)
+            deal = replace(deal, splits=merged)
+        return deal, record
 
     def _decode(self, workspace: Workspace) -> tuple[int, ChipSet]:
         imagery, train = self.table.imagery, self.pipeline.train

@@ -102,7 +102,7 @@ def make_card(
 
 
 def split_notes(
-    pipeline: ChipPipeline, card: ChipCard, chips: ChipSet, deal: Deal, images: NDArray[np.int64]
+    pipeline: ChipPipeline, choice: Choice, chips: ChipSet, deal: Deal, images: NDArray[np.int64]
 ) -> list[str]:
     notes, targets = [], chips.targets
     training, tested = deal.splits == Split.TRAIN, deal.splits == Split.TEST
@@ -120,10 +120,8 @@ def split_notes(
         )
     if unlearnt := list(np.array(targets.classes)[~targets.marks[training].any(axis=0)]):
         notes.append(f"No training row has {listing(unlearnt)}, so the model has not learnt that.")
-    if pipeline.data.features and not card.features.names:
-        notes.append(
-            f"The model {card.architecture.name} does not read data.features. `fusionnet` does."
-        )
+    if pipeline.data.features and "features" not in choice.inputs:
+        notes.append(f"The model {choice.name} does not read data.features. `fusionnet` does.")
     return notes
 
 

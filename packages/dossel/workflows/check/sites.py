@@ -1,0 +1,221 @@
+"""Takes a pipeline's sites through a run's own steps, up to where training would start."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dossel.config.schema import Pipeline
+from dossel.cube.grid import Box
+from dossel.cube.ground import aligned_box, covered, grid_name, nudged, place_name
+from dossel.cube.scenes.composite import SceneDate
+from dossel.cube.sources import SiteSources
+from dossel.cube.store.folders import Folder
+from dossel.cube.store.layout import Cube
+from dossel.errors import InputError, listing
+from dossel.parallel import Threads
+from dossel.progress import Progress
+from dossel.report.check import Inspection, site_pictures
+from dossel.report.drawing import Picture
+from dossel.sampling.normalisation import Normalisation
+from dossel.sampling.splits import Split
+from dossel.sampling.survey import Survey
+from dossel.workflows.cautions import cautions, label_cautions
+from dossel.workflows.check.sample import SiteSample, sample_sites
+from dossel.workflows.compute import Workers
+from dossel.workflows.cubes import StagedCube, find_all_sources, stage_cubes
+from dossel.workflows.ground import (
+    DealtGround,
+    check_labelled,
+    class_shares,
+    ground_facts,
+    ground_notes,
+)
+from dossel.workflows.idle import load_for_run
+from dossel.workflows.sites import check_inputs, find_regions, survey_sites
+
+MOST_PICTURED = 8
+_QUIET = Progress(show=False)
+
+type _Design = Callable[[Sequence[SiteSources], Sequence[Survey]], object]
+
+
+@dataclass(frozen=True)
+class _Built:
+    sites: list[SiteSample]
+    cubes: list[StagedCube]
+    surveys: list[Survey]
+    ground: DealtGround | None
+
+
+def look_at_sites(
+    pipeline: Pipeline, home: Folder, scratch: Folder, whole: bool, progress: Progress
+) -> Inspection:
+    sources = find_all_sources(pipeline, _QUIET)
+    regions = find_regions(pipeline, sources)
+    trains = pipeline.task == "segmentation" and any(site.labels for site in pipeline.data.sites)
+    design = None
+    if trains:
+        check_labelled(pipeline, sources)
+        check_inputs(pipeline, pipeline.inputs, "The model")
+    if trains and (pipeline.model.changed() or pipeline.train.changed()):
+        pipeline, design = _settled(pipeline, sources, home)
+    elif pipeline.task == "pretraining":
+        _check_pretraining(pipeline, home)
+
+    build = partial(_build, pipeline, trains, design, progress)
+    sites = sample_sites(sources, scratch, whole=whole)
+    try:
+        built = build(sites, scratch / "sample")
+    except InputError as error:
+        if _share_read(sites) == 1:
+            raise
+        progress.note(f"In a sample of the ground: {error}\nAll of it is read now, to be sure.")
+        built = build(sample_sites(sources, scratch, whole=True), scratch / "whole")
+
+    ground, classes = built.ground, list(sources[0].classes)
+    facts = {"Sites": f"{len(sources):,}", "Inputs": listing(pipeline.inputs, 20)}
+    named = {name for found in regions.values() for name in found}
+    if named := named | {site.region for site in pipeline.data.sites if site.region}:
+        facts["Regions"] = listing(sorted(named))
+    facts |= ground_facts(ground.pixels, classes) if ground else {}
+    described = Threads()(partial(_described, built), range(len(sources)))
+    return Inspection(
+        facts,
+        {site.name: rows for site, rows in zip(sources, described, strict=True)},
+        {
+            split.key: dict(zip(classes, pixels, strict=True))
+            for split, pixels in (ground.pixels.items() if ground else ())
+        },
+        _share_read(built.sites),
+        _notes(pipeline, built),
+        _pictures(built),
+    )
+
+
+def _settled(
+    pipeline: Pipeline, sources: Sequence[SiteSources], home: Folder
+) -> tuple[Pipeline, _Design]:
+    """The checks of `model` and `train`. They bring torch, and the defaults need none."""
+    from dossel.workflows.modelling import architecture_of, settle_model
+    from dossel.workflows.study import check_trainable, design_study
+
+    pipeline, start = settle_model(pipeline, home)
+    check_trainable(pipeline, sources, pipeline.compute.workers or 1, start)
+    if not start:
+        architecture_of(pipeline, sources[0].sample_dates).build()
+    return pipeline, partial(design_study, pipeline, start=start)
+
+
+def _check_pretraining(pipeline: Pipeline, home: Folder) -> None:
+    from dossel.workflows.pretrain import examine_for_pretraining
+    from dossel.workflows.stages import Setting
+
+    offline = load_for_run(pipeline, {"model.pretrained": False})
+    assert isinstance(offline, Pipeline)
+    workers = Workers(pipeline.compute.workers or 1, False, pipeline.compute)
+    examine_for_pretraining(offline, Setting(home, workers, _QUIET))
+
+
+def _build(
+    pipeline: Pipeline,
+    trains: bool,
+    design: _Design | None,
+    progress: Progress,
+    sites: list[SiteSample],
+    folder: Folder,
+) -> _Built:
+    staged = stage_cubes(sites, folder, Workers(1, False, pipeline.compute), progress)
+    cubes = [one.cube for one in staged]
+    bands = pipeline.inputs if trains else pipeline.data.bands
+    surveys = survey_sites(sites, cubes, bands, progress)
+    if design:
+        design(sites, surveys)
+    ground = DealtGround.of(pipeline, sites, surveys) if trains else None
+    return _Built(sites, staged, surveys, ground)
+
+
+def _share_read(sites: Sequence[SiteSample]) -> float:
+    sizes = [math.prod(site.grid.box.shape) for site in sites]
+    return sum(size * site.share for size, site in zip(sizes, sites, strict=True)) / sum(sizes)
+
+
+def _described(built: _Built, position: int) -> dict[str, str]:
+    site, cube = built.sites[position], built.cubes[position].cube
+    rows = {"Grid": grid_name(site.grid), "Place": place_name(site.grid)}
+    files = [f for d in site.dates if not isinstance(d.imagery, SceneDate) for f in d.imagery.files]
+    files += [file for labels in site.labels.values() for file in labels.rasters]
+    if moved := [file.path.name for file in files if not aligned_box(file.grid, site.grid)]:
+        rows["Resampled"] = listing(list(dict.fromkeys(moved)), 3)
+    inside = sum(_pixels_inside(site, box) for box in site.blocks) or 1
+    for time, day in enumerate(cube.dates):
+        rows[day or f"Date {time + 1}"] = _date_described(site, cube, time, inside)
+    for survey in (one for one in built.surveys if one.site == site.name and one.cube.labelled):
+        counts = survey.counts.sum(axis=(0, 1), dtype=np.int64).tolist()
+        title = f"Labels to {survey.cube.dates[-1]}" if cube.paired else "Labels"
+        shares = class_shares(counts, cube.classes)
+        rows[title] = f"{sum(counts) / inside:.1%} of the ground: {shares}"
+    if built.ground:
+        own = [survey for survey in built.ground.surveys if survey.site == site.name]
+        weights = np.sum([survey.counts.sum(axis=2, dtype=np.int64) for survey in own], axis=0)
+        dealt = np.bincount(built.ground.splits[site.name].ravel(), weights.ravel(), len(Split))
+        named = (f"{split.key} {dealt[split] / dealt.sum():.0%}" for split in Split if dealt[split])
+        rows["Split"] = ", ".join(named)
+    return rows
+
+
+def _pixels_inside(site: SiteSample, box: Box) -> int:
+    if site.outline is None:
+        return math.prod(box.shape)
+    return int(covered(site.outline, nudged(site.grid.part(box))).sum())
+
+
+def _date_described(site: SiteSample, cube: Cube, time: int, inside: int) -> str:
+    def count(layer: str) -> int:
+        return sum(int(np.count_nonzero(cube.read_date(box, layer, time))) for box in site.blocks)
+
+    imagery, valid = site.dates[time].imagery, f"{count('valid') / inside:.1%} valid"
+    if not isinstance(imagery, SceneDate):
+        first, others = imagery.files[0].path, len(imagery.files) - 1
+        name = "/".join(str(first).split("/")[-2:])
+        return f"{valid}; {name}" + f" and {others} more" * bool(others)
+    cloud = (count("observed") - count("clear")) / inside
+    scenes = listing([scene.name for scene in imagery.scenes], 2)
+    return f"{valid}, {cloud:.1%} cloud or shadow; {scenes}"
+
+
+def _notes(pipeline: Pipeline, built: _Built) -> list[str]:
+    notes = label_cautions(built.sites)
+    if (share := _share_read(built.sites)) < 1:
+        notes.append(
+            f"A sample of {share:.0%} of the ground was read. Counts and shares are the sample's, "
+            "and a run deals its plots anew. --whole reads all."
+        )
+    if not built.ground:
+        unlabelled = "No site has labels, so this serves `cube build` and `predict`, and not `run`."
+        return notes + [unlabelled] * (pipeline.task == "segmentation")
+    pixels, splits, classes = built.ground.pixels, built.ground.splits, list(built.sites[0].classes)
+    tested = [survey for survey in built.ground.surveys if Split.TEST in splits[survey.site]]
+    notes += ground_notes(pixels, classes)
+    notes += cautions(tested, Normalisation.physical(len(pipeline.inputs))) if tested else []
+    if commonest := int(np.argmax(pixels[Split.TRAIN])):
+        notes.append(
+            f"The first class is the background, but "
+            f"{classes[commonest]} is commoner. Check the values in data.classes."
+        )
+    if not pipeline.data.sensor:
+        notes.append("Cloud is not detected in plain rasters. Look for it in the pictures.")
+    return notes
+
+
+def _pictures(built: _Built) -> dict[str, Picture]:
+    imaged = [survey for survey in built.surveys if survey.imaged.any()] or built.surveys
+    chosen = np.unique(np.linspace(0, len(imaged) - 1, MOST_PICTURED).round().astype(int))
+    blocks = {site.name: site.blocks for site in built.sites}
+    splits = built.ground.splits if built.ground else {}
+    pictures: dict[str, Picture] = {}
+    for survey in (imaged[position] for position in chosen):
+        pictures |= site_pictures(survey, blocks[survey.site], splits.get(survey.site))
+    return pictures
