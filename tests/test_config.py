@@ -46,6 +46,14 @@ def test_dated_images_are_put_oldest_first(tmp_path, spelling):
     assert site.images == [["old.tif"], ["new.tif"]]
 
 
+def test_numbers_are_read_as_yaml_spells_them_and_names_are_not_numbers(tmp_path):
+    text = PIPELINE.replace("[1, 3]", "[1, .nan]").replace("227_065", "1e4").replace("NO", "NA")
+    pipeline = load(tmp_path, text + "  windows_per_epoch: 1e4\n")
+    assert str(pipeline.data.classes["cleared"]) == "[1, nan]"
+    assert pipeline.train.windows_per_epoch == 10_000
+    assert (pipeline.data.sites[0].name, pipeline.data.sites[0].region) == ("1e4", "NA")
+
+
 def test_overrides_reach_lists_and_absent_sections(tmp_path):
     pipeline = load(tmp_path, overrides={"data.sites.0.split": "val", "model.name": "UNet"})
     assert (pipeline.data.sites[0].split, pipeline.model.name) == ("val", "unet")

@@ -155,6 +155,7 @@ def test_the_interval_rule_leaves_unsettled_items_without_a_label(tmp_path):
     [
         ("1\t1\t2\n", [], "--columns"),
         ("item,voter,vote\n", [], "holds no votes"),
+        (CLEAN + "e,1,yes.\n", [], "both 'yes' and 'yes.'"),
         (CLEAN + "e,,yes\n", [], "line 14: voter"),
         (CLEAN + "e,1,maybe\n", ["--rule", "interval"], "--ignore"),
         (CLEAN + "".join(f"e,{n},{n}\n" for n in range(30)), [], "32 values"),

@@ -2,10 +2,12 @@
 
 import csv
 import re
+import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -14,9 +16,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dossel.errors import InputError, listing
+from dossel.spelling import plain
 
 MAX_TITLE_ROWS = 50
+NO_VALUE = "", "na", "n/a", "#n/a", "nan", "null"
 _SEPARATORS = ",;\t|"
+_RULINGS = "-=` "
+_LARGEST = sys.float_info.max
+_DECIMALS_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 _FORMULA = re.compile(r"^(?![+-][\d.,]+(?:[eE][+-]?\d+)?$)([=+\-@\t\r])")
 
 
@@ -29,27 +36,64 @@ class Table:
 
     def named(self, column: str) -> str:
         """As the table spells it."""
-        return next(name for name in self.cells.columns if name.lower() == column.lower())
+        names = list(self.cells.columns)
+        return names[_fitting(names, column)[0]]
+
+    def has(self, column: str) -> bool:
+        return bool(_fitting(list(self.cells.columns), column))
 
     def matching(self, pattern: str) -> list[str]:
         expression = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.IGNORECASE)
         return list(filter(expression.fullmatch, self.cells.columns))
 
     def numbers(
-        self, column: str, low: float = -np.inf, high: float = np.inf
+        self, column: str, low: float = -_LARGEST, high: float = _LARGEST, *, required: bool = False
     ) -> NDArray[np.float64]:
-        """NaN where a cell is empty. The decimal mark may be a comma."""
-        text = self.cells[column]
-        commas = text[text.str.contains(",", regex=False)]
-        thousands = commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all() and self.separator != ";"
-        if len(commas) and (thousands or text.str.contains(".", regex=False).any()):
-            raise self.fault(commas.index[0], column, "Write numbers without a thousands separator")
-        values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
-        blank = text.str.lower().isin(["", "na", "nan", "n/a", "null"])
+        """NaN where a cell is empty, unless a number is `required`."""
+        text = self._with_decimal_points(column, high)
+        values = pd.to_numeric(text, errors="coerce").astype(float)
+        blank = text.str.lower().isin(NO_VALUE)
         if (wrong := ~blank & ~values.between(low, high)).any():
-            bounds = f" from {low:g} to {high:g}" if np.isfinite(low) else ""
+            bounds = f" from {low:g} to {high:g}" if low > -_LARGEST else ""
             raise self.fault(wrong.idxmax(), column, f"Give a number{bounds}")
+        if required and blank.any():
+            raise self.fault(blank.idxmax(), column, "Fill it in, or remove the row")
         return np.asarray(values, np.float64)
+
+    def _with_decimal_points(self, column: str, high: float) -> pd.Series:
+        """1,234 and 1.234 are each two numbers. Other cells must settle which one is meant."""
+        text = self.cells[column]
+        if self._decimal_mark == "." and text.str.fullmatch(r"-?[0-9]*\.?[0-9]*").all():
+            return text
+        text = text.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
+        doubtful, settled = text.str.fullmatch(_DECIMALS_OR_THOUSANDS), high < 1000
+        for gap in " ,.":
+            grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:[{gap}]\d{{3}})+(?:[.,]\d+)?")
+            if (grouped & ~doubtful).any():
+                text, settled = text.mask(grouped, text.str.replace(gap, "")), True
+        marked = {mark: text.str.contains(mark, regex=False) for mark in ".,"}
+        if marked["."].any() and marked[","].any():
+            rarer = min(marked.values(), key=pd.Series.sum)
+            way_out = "Write the column's numbers with one decimal mark, and no thousands separator"
+            raise self.fault(rarer.idxmax(), column, way_out)
+        for mark, cells in marked.items():
+            if cells.any() and doubtful[cells].all() and not settled and mark != self._decimal_mark:
+                way_out = (
+                    f"Its '{mark}' may mark decimals or thousands. Write numbers without a "
+                    f"thousands separator, and with '{self._decimal_mark}' before their decimals"
+                )
+                raise self.fault(cells.idxmax(), column, way_out)
+        return text.str.replace(",", ".")
+
+    @cached_property
+    def _decimal_mark(self) -> str:
+        """Semicolons come from spreadsheets that write decimal commas, where any comma is one."""
+        for name in self.cells:
+            text = self.cells[name][self.cells[name].str.contains(",", regex=False)]
+            commas = text[text.str.fullmatch(r"[-+]?[\d.]+,\d+")]
+            if (~commas.str.fullmatch(_DECIMALS_OR_THOUSANDS) | (self.separator == ";")).any():
+                return ","
+        return "."
 
     def fault(self, line: object, column: str, way_out: str) -> InputError:
         value = self.cells[column].loc[line]  # type: ignore[call-overload]
@@ -57,7 +101,7 @@ class Table:
 
 
 def read_table(path: Path, columns: Sequence[str], *, whole: bool = False) -> Table:
-    """The header is the first line that names all `columns`, in any letter case.
+    """The header is the first line that names all `columns`, however it spells them.
 
     With `whole`, all columns are kept, as the file spells them.
     """
@@ -89,15 +133,28 @@ def read_table(path: Path, columns: Sequence[str], *, whole: bool = False) -> Ta
             f"values that hold '{separator}'."
         )
     cells = cells[list(positions)].rename(columns=positions).apply(lambda text: text.str.strip())
-    return Table(path, separator, cells[(cells != "").any(axis=1)])
+    filled = cells.apply(lambda text: text.str.strip(_RULINGS)) != ""
+    return Table(path, separator, cells[filled.any(axis=1)])
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[ _-]", "", plain(name))
+
+
+def _fitting(names: Sequence[str], column: str) -> list[int]:
+    """The positions of a column in any letter case, or failing that, as `Loss area` too."""
+    for form in plain, _bare:
+        if found := [place for place, name in enumerate(names) if form(name) == form(column)]:
+            return found
+    return []
 
 
 def _positions(path: Path, names: list[str], columns: Sequence[str], whole: bool) -> dict[int, str]:
-    lower = [name.lower() for name in names]
-    if not whole:
-        return {lower.index(column.lower()): column for column in columns}
-    if twice := [column for column in columns if lower.count(column.lower()) > 1]:
+    if twice := [column for column in columns if len(_fitting(names, column)) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}. Rename one.")
+    if not whole:
+        return {_fitting(names, column)[0]: column for column in columns}
+    lower = [name.lower() for name in names]
     return {
         position: name
         if name and lower.index(name.lower()) == position
@@ -107,32 +164,36 @@ def _positions(path: Path, names: list[str], columns: Sequence[str], whole: bool
 
 
 def _header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
-    wanted, widest = {column.lower() for column in columns}, list[str]()
+    nearest, absent = list[str](), list(columns)
     for number, line in enumerate(lines):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [cell.strip().lower() for cell in cells]
-            if wanted <= set(names):
-                return number, separator, [cell.strip() for cell in cells]
-            widest = max(widest, names, key=lambda row: (len(wanted & set(row)), len(row)))
+            names, present = [cell.strip() for cell in cells], set(map(_bare, cells))
+            if not (lacking := [column for column in columns if _bare(column) not in present]):
+                return number, separator, names
+            if (len(lacking), -len(names)) < (len(absent), -len(nearest)):
+                nearest, absent = names, lacking
     raise InputError(
-        f"{path} has no column {listing(sorted(wanted - set(widest)))}. Its header seems to be: "
-        f"{listing(widest, 30)}. Name the right columns."
+        f"{path} has no column {listing(sorted(set(absent)))}. Its header seems to be: "
+        f"{listing(nearest, 30)}. Name the right columns, or give it a header that has these."
     )
+
+
+def as_csv(rows: pd.DataFrame, *, header: bool = True) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = rows.rename(columns=lambda name: _FORMULA.sub(r"'\1", str(name)))
+    for column in safe.select_dtypes(["object", "string"]):
+        safe[column] = safe[column].replace(_FORMULA, r"'\1", regex=True)
+    return safe.to_csv(header=header, index=False, float_format="%.9g").encode()
 
 
 def append_rows(path: Path, rows: pd.DataFrame) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    safe = rows.rename(
-        columns=lambda name: pd.Series([name]).replace(_FORMULA, r"'\1", regex=True)[0]
-    )
-    for column in safe.select_dtypes(["object", "string"]):
-        safe[column] = safe[column].replace(_FORMULA, r"'\1", regex=True)
-    safe.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.9g")
+    with path.open("ab") as file:
+        file.write(as_csv(rows, header=not file.tell()))
 
 
 def replace_rows(path: Path, rows: pd.DataFrame) -> None:
-    """As `append_rows`, to a file that is whole or as it was."""
+    """The file is whole, or as it was."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:

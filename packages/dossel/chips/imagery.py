@@ -68,16 +68,12 @@ class Imagery:
 def find_imagery(rows: Rows, data: ChipData, folder: Path, progress: Progress) -> Imagery:
     templates = [Template(local_template(text)) for text in data.image or ()]
     fallback = Template(local_template(data.fallback)) if data.fallback else None
-    used = {name.lower() for one in [*templates, fallback] if one for name in one.columns}
-    table = rows.cells.rename(columns=str.lower)
-    if "all" not in data.table:
-        table = table.assign(split=rows.splits)
-    if not used:
+    if rows.picks.columns.empty:
         raise InputError(
             f"data.image is '{templates[0].text}', the same for every row. Put a column's name "
             "in braces, as in train/{image_name}.jpg."
         )
-    cells: list[dict[str, str]] = table[sorted(used)].to_dict("records")  # type: ignore[assignment]
+    cells: list[dict[str, str]] = rows.picks.to_dict("records")  # type: ignore[assignment]
     tracked = progress.track("Finding images", cells, len(cells))
     series = [series_of(templates, fallback, row, folder) for row in tracked]
     found = np.array([any(files) for files in series])

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dossel.chips.rows import MAX_CLASSES, Rows, by_code, plain, spellings
+from dossel.chips.rows import MAX_CLASSES, Rows, by_code
 from dossel.config.chips import ChipData
 from dossel.errors import InputError, listing
+from dossel.spelling import look_alikes, plain, spellings
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,13 @@ def read_targets(
         names, classes = by_code(data.classes), list(data.classes)
     else:
         names = spellings(label for some in labels for label in some)
+        if not trained and (alike := look_alikes(names.values())):
+            raise InputError(
+                f"data.label: '{data.label}' holds {alike}. Correct one, or list both in "
+                "data.classes."
+            )
         classes = sorted(
-            names.values(), key=lambda name: (name.isdecimal() * len(name), name.lower())
+            names.values(), key=lambda name: (name.isdecimal() * len(name), plain(name))
         )
     classes = list(trained or classes)
     if not 2 - tagging <= len(classes) <= MAX_CLASSES:

@@ -13,6 +13,7 @@ from dossel.chips.templates import Template
 from dossel.config.chips import ChipData
 from dossel.cube.bucket_files import local_file
 from dossel.errors import InputError, listing, suggest
+from dossel.spelling import look_alikes, plain, spellings
 from dossel.tables import Table, read_table
 
 MAX_ROWS = 2_000_000
@@ -28,6 +29,8 @@ class Rows:
 
     cells: pd.DataFrame
     """All of the table's columns, as text."""
+    picks: pd.DataFrame
+    """The cells that go into the images' templates, by their names there in lower case."""
     origins: NDArray[np.object_]
     """The file and line."""
     splits: NDArray[np.object_]
@@ -54,20 +57,8 @@ class Rows:
             raise InputError(f"{self.origins[first]}: {told}{more}")
 
 
-def plain(label: str) -> str:
-    """What stays of a label or code however a spreadsheet saved it."""
-    whole, mark, decimals = label.replace(",", ".").partition(".")
-    return whole if mark and whole.isdecimal() and not decimals.strip("0") else label.casefold()
-
-
 def by_code(legend: Mapping[str, Iterable[str]]) -> dict[str, str]:
     return {plain(code): name for name, codes in legend.items() for code in codes}
-
-
-def spellings(values: Iterable[str]) -> dict[str, str]:
-    """The commonest spelling of each label or region."""
-    common = pd.Series(list(values), dtype=object).value_counts().index[::-1]
-    return {plain(value): value for value in common if value}
 
 
 def read_rows(data: ChipData, folder: Path, *, tagging: bool) -> Rows:
@@ -94,6 +85,11 @@ def read_rows(data: ChipData, folder: Path, *, tagging: bool) -> Rows:
             f"data.where and data.ignore. Give 1 to {MAX_ROWS:,}."
         )
     names = by_code(data.region_names) if data.region_names else spellings(rows.regions)
+    if not data.region_names and (alike := look_alikes(names.values())):
+        raise InputError(
+            f"data.region: '{data.region}' holds {alike}. Correct one, or list both in "
+            "data.region_names."
+        )
     regions = np.array([names.get(plain(region), "") for region in rows.regions], object)
     unnamed = (regions == "") & (rows.regions != "")
     rows.refuse(unnamed, rows.regions, "the region '{}' is not in data.region_names. Add it there.")
@@ -110,9 +106,9 @@ def checked_splits(rows: Rows, data: ChipData) -> NDArray[np.object_]:
 
 def _read(path: Path, split: str, data: ChipData, tagging: bool) -> Rows:
     templates = [Template(text) for text in [*(data.image or ()), data.fallback or ""]]
-    filled = [name for template in templates for name in template.columns]
-    if split != "all":  # `{split}` is then the table's own
-        filled = [name for name in filled if name.lower() != "split"]
+    picked = sorted({name.lower() for template in templates for name in template.columns})
+    # With a table for each split, `{split}` is the table's own.
+    filled = [name for name in picked if name != "split" or split == "all"]
     keyed = [data.label, data.split, data.latitude, data.longitude, data.region, data.area]
     named = [*filter(None, keyed), *data.where, *filled]
     table = read_table(path, [*named, *(f for f in data.features if "*" not in f)], whole=True)
@@ -128,11 +124,12 @@ def _read(path: Path, split: str, data: ChipData, tagging: bool) -> Rows:
     kept.append(~holds(data.label, [] if tagging else data.ignore))
     table = replace(table, cells=table.cells[np.all(kept, axis=0)])
     splits = text(data.split) if split == "all" else np.full(len(table.cells), split, object)
-    latitudes = _required(table, data.latitude, -90, 90)
+    index, latitudes = table.cells.index, _required(table, data.latitude, -90, 90)
     return Rows(
         table.cells,
-        np.array([f"{path}, line {line}" for line in table.cells.index], object),
-        np.array([_SPLITS.get(name.lower(), name) for name in splits], object),
+        pd.DataFrame({name: text(name) if name in filled else splits for name in picked}, index),
+        np.array([f"{path}, line {line}" for line in index], object),
+        np.array([_SPLITS.get(plain(name), name) for name in splits], object),
         text(data.label),
         text(data.region),
         np.column_stack([latitudes, _required(table, data.longitude, -180, 180)]),
@@ -144,16 +141,12 @@ def _read(path: Path, split: str, data: ChipData, tagging: bool) -> Rows:
 def _required(table: Table, column: str | None, low: float, high: float) -> NDArray[np.float64]:
     if not column:
         return np.full(len(table.cells), np.nan)
-    values = table.numbers(table.named(column), low, high)
-    if (empty := np.isnan(values)).any():
-        line = table.cells.index[int(empty.argmax())]
-        raise table.fault(line, table.named(column), "Fill it in, or remove the row")
-    return values
+    return table.numbers(table.named(column), low, high, required=True)
 
 
 def _features(table: Table, wanted: Sequence[str], keyed: Sequence[str]) -> pd.DataFrame:
     """Blanks, and the fill that GIS exports leave, become 0. A pattern never takes the label."""
-    columns: list[str] = []
+    columns: dict[str, str] = {}
     for name in wanted:
         found = table.matching(name) if "*" in name else [table.named(name)]
         if not (found := [column for column in found if "*" not in name or column not in keyed]):
@@ -161,7 +154,7 @@ def _features(table: Table, wanted: Sequence[str], keyed: Sequence[str]) -> pd.D
                 f"data.features: no column of {table.path} matches '{name}'. "
                 f"{suggest(name, table.cells.columns[:50])}"
             )
-        columns += found
-    numbers = {column.lower(): table.numbers(column, high=-_SENTINEL) for column in columns}
+        columns |= {(column if "*" in name else name).lower(): column for column in found}
+    numbers = {name: table.numbers(column, -np.inf, -_SENTINEL) for name, column in columns.items()}
     features = pd.DataFrame(numbers, table.cells.index)
     return features.where(features > _SENTINEL, 0)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from dossel.spelling import path_spellings
+
 type Series = tuple[str | None, ...]
 """A file for each date, and None in a gap."""
 
@@ -33,14 +35,13 @@ class Template:
 
     def files(self, row: Mapping[str, str], folder: Path) -> Series:
         if not any("*" in part for part in self._parts[::2]):
-            path = self.shown(row, folder)
-            is_cube = path.rstrip("/").endswith(".zarr") and os.path.isdir(path)
-            return (path if is_cube or os.path.isfile(path) else None,)
+            return (next(filter(_is_image, path_spellings(self.shown(row, folder))), None),)
         parts = (
             "*".join(map(glob.escape, part.split("*"))) if index % 2 == 0 else glob.escape(part)
             for index, part in enumerate(self._filled(row))
         )
-        found = glob.glob(os.path.expanduser("".join(parts)), root_dir=folder)
+        patterns = path_spellings(os.path.expanduser("".join(parts)))
+        found = next(filter(None, (glob.glob(one, root_dir=folder) for one in patterns)), ())
         return _by_date([os.path.join(folder, name) for name in found])
 
     def _filled(self, row: Mapping[str, str]) -> Iterator[str]:
@@ -50,6 +51,10 @@ class Template:
                 cell = row[next(columns).lower()].replace("\\", "/")
                 part = cell.rstrip("/").rpartition("/")[2] if part.endswith(_LAST_PART) else cell
             yield part
+
+
+def _is_image(path: str) -> bool:
+    return os.path.isfile(path) or (path.rstrip("/").endswith(".zarr") and os.path.isdir(path))
 
 
 def _by_date(paths: list[str]) -> Series:

@@ -1,6 +1,7 @@
 """Reads a pipeline, applies overrides, and words what is wrong with it."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -10,6 +11,7 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import ScalarNode
 
 from dossel.config.chips import ChipPipeline
 from dossel.config.schema import Document, Pipeline
@@ -26,9 +28,13 @@ MAX_NESTING = 16
 class _TextConstructor(SafeConstructor):
     """Leaves scalars as typed, for the schema to convert: site 227_065 is not 227065."""
 
+    def construct_text(self, node: ScalarNode) -> str:
+        """Python spells YAML's .nan and .inf without the dot."""
+        return re.sub(r"(?i)\.(nan|inf)$", r"\1", self.construct_scalar(node))
+
 
 for _tag in ("int", "float", "bool", "timestamp"):
-    _TextConstructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_scalar)
+    _TextConstructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextConstructor.construct_text)
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
@@ -39,7 +45,8 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
     except (YAMLError, TypeError) as error:
         raise InputError(
             f"{origin} is not valid YAML: {error}\n"
-            "Save it as UTF-8, indent with spaces, and quote values that hold * [ ] or { }."
+            "Save it as UTF-8. Indent with plain spaces, not tabs or no-break ones, and put one "
+            "after each colon. Put 'single quotes' around values that hold * \\ [ ] or { }."
         ) from None
     except RecursionError:
         raise InputError(

@@ -4,7 +4,8 @@ import calendar
 import re
 from collections import Counter
 from collections.abc import Iterable
-from datetime import date
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import (
@@ -15,7 +16,12 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    ValidationInfo,
+    field_validator,
 )
+
+_YEAR_LAST = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?:[ T].*)?")
+_NAMED_MONTH_FORMS = "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%b %Y", "%B %Y"
 
 
 class Period(NamedTuple):
@@ -50,8 +56,31 @@ def month_period(year: int, month: int) -> Period:
     return Period(first, first.replace(day=calendar.monthrange(first.year, first.month)[1]))
 
 
-def parse_period(value: object) -> Period:
-    """A year, a month, a day, or two of them around a slash. Year first: 01/02/2020 is two days."""
+def day_comes_first(text: str) -> bool | None:
+    """None unless the year comes last, after a number that is too high for a month."""
+    found = _YEAR_LAST.fullmatch(text)
+    return int(found[1]) > 12 if found and max(int(found[1]), int(found[2])) > 12 else None
+
+
+def _year_first(text: str, day_first: bool | None) -> str:
+    if found := _YEAR_LAST.fullmatch(text):
+        first, second, year = map(int, found.groups())
+        day_first = day_comes_first(text) if day_first is None else day_first
+        if day_first is None and first != second:
+            raise ValueError(
+                f"'{text}' is not a date, as its day and month cannot be told apart. Write the "
+                "year first, as in 2017-07-18"
+            )
+        return f"{year}-{second}-{first}" if day_first else f"{year}-{first}-{second}"
+    for form in _NAMED_MONTH_FORMS if re.search("[A-Za-z]{3}", text) else ():
+        with suppress(ValueError):
+            day = datetime.strptime(re.sub(r"\W+", " ", text), form)
+            return day.strftime("%Y-%m-%d" if "%d" in form else "%Y-%m")
+    return text
+
+
+def parse_period(value: object, day_first: bool | None = None) -> Period:
+    """A year, a month, a day, or two of them around a slash. `day_first` settles 01/02/2020."""
     text = str(value).strip()
     if ends := re.fullmatch(r"(\d{4}.*?)\s*/\s*(\d{4}.*)", text):
         period = Period(parse_period(ends[1]).first, parse_period(ends[2]).last)
@@ -59,7 +88,8 @@ def parse_period(value: object) -> Period:
             raise ValueError(f"'{text}' ends before it starts. Put the earlier date first")
         return period
     parts = re.fullmatch(
-        r"(\d{4})(?:[-/._](\d\d?)(?:[-/._](\d\d?)(?:[T ]\d\d:.*)?)?|(\d\d)(\d\d))?", text
+        r"(\d{4})(?:[-/._](\d\d?)(?:[-/._](\d\d?)(?:[T ]\d\d:.*)?)?|(\d\d)(\d\d))?",
+        _year_first(text, day_first),
     )
     match [int(part) for part in parts.groups() if part] if parts else []:
         case [year]:
@@ -112,7 +142,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Days = Annotated[Period, PlainValidator(parse_period), PlainSerializer(str)]
+Days = Annotated[Period, PlainValidator(lambda value: parse_period(value)), PlainSerializer(str)]
 Value = Annotated[int | float | str, Field(union_mode="left_to_right")]
 Values = Annotated[list[Value], OneOrMore, Field(min_length=1)]
 
@@ -127,6 +157,15 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         ser_json_inf_nan="strings",
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _counts_take_exponents(cls, value: object, info: ValidationInfo) -> object:
+        """Pydantic reads 1e4 as a float only, and a site may be named so."""
+        if isinstance(value, str) and re.fullmatch(r"\d+\.?\d*[eE]\+?\d\d?", value):
+            kind = cls.model_fields[str(info.field_name)].annotation
+            return float(value) if kind in (int, int | None) else value
+        return value
 
     def changed(self, *keys: str) -> list[str]:
         """Those of the keys, or of all keys, that differ from their defaults."""

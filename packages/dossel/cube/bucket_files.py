@@ -11,6 +11,7 @@ import obstore
 from dossel.cube.store.folders import DiskFolder, S3Folder, open_folder, storage_faults
 from dossel.errors import InputError
 from dossel.parallel import Threads
+from dossel.spelling import path_spellings
 
 STREAMED = "/vsis3/"
 _DOWNLOADS_AT_ONCE = 16
@@ -23,7 +24,8 @@ def on_s3(text: str) -> bool:
 def local_file(text: str, folder: Path) -> Path:
     """The one file that a pipeline's key names."""
     if not on_s3(text):
-        return folder / Path(text).expanduser()
+        paths = [folder / Path(spelt).expanduser() for spelt in path_spellings(text)]
+        return next(filter(Path.exists, paths), paths[0])
     for path in bucket_matches(text):
         return path
     raise InputError(f"There is no file {text}. Check the spelling and letter case.")

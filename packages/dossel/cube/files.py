@@ -2,12 +2,13 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, combinations
 from pathlib import Path
 
 from dossel.cube.bucket_files import bucket_matches, on_s3
 from dossel.errors import InputError
+from dossel.spelling import path_spellings
 
 _SIDE_FILES = (".ovr", ".msk", ".tfw", ".prj", ".xml", ".qml", ".vat.dbf", ".vat.cpg")
 
@@ -18,28 +19,37 @@ def matches(
     """`owner` starts the error's message, as in "Site x01". `stream` leaves GeoTIFFs on S3."""
     if on_s3(pattern):
         objects = bucket_matches(pattern, stream=stream, folders=folders)
-        if kept := [path for path in objects if not path.name.lower().endswith(_SIDE_FILES)]:
+        if kept := [path for path in objects if not _is_side_file(path)]:
             return kept
         raise InputError(f"{owner}: no file matches '{pattern}'. Check the spelling and case.")
-    literal = Path(pattern).expanduser()
     wanted = Path.exists if folders else Path.is_file
-    if wanted(folder / literal):
-        return [folder / literal]
-    found = [
-        folder / name for name in sorted(glob.glob(str(literal), root_dir=folder, recursive=True))
-    ]
-    files = [path for path in found if wanted(path) and not path.name.lower().endswith(_SIDE_FILES)]
-    if not files:
-        if (folder / literal).is_dir():
-            raise InputError(
-                f"{owner}: '{pattern}' is a folder. Give its files, as in '{pattern}/*.tif', or "
-                "name its sensor in data.sensor if it is a Landsat or Sentinel-2 product."
-            )
+    for spelt in path_spellings(pattern):
+        if wanted(literal := folder / Path(spelt).expanduser()):
+            return [literal]
+        for found in _globbed(literal):
+            if files := [p for p in found if wanted(p) and not _is_side_file(p)]:
+                return files
+    if literal.is_dir():
         raise InputError(
-            f"{owner}: no file matches '{pattern}' in {folder}. Check the spelling and "
-            "letter case; paths are relative to the pipeline file."
+            f"{owner}: '{pattern}' is a folder. Give its files, as in '{pattern}/*.tif', or "
+            "name its sensor in data.sensor if it is a Landsat or Sentinel-2 product."
         )
-    return files
+    raise InputError(
+        f"{owner}: no file matches '{pattern}' in {folder}. Check the spelling and "
+        "letter case; paths are relative to the pipeline file."
+    )
+
+
+def _globbed(pattern: Path) -> Iterator[list[Path]]:
+    """Brackets are part of a name in folders that exist, and where they match nothing else."""
+    root = next(filter(Path.is_dir, pattern.parents), Path())
+    rest = str(pattern.relative_to(root))
+    for spelt in dict.fromkeys([rest, rest.replace("[", "[[]")]):
+        yield [root / name for name in sorted(glob.glob(spelt, root_dir=root, recursive=True))]
+
+
+def _is_side_file(path: Path) -> bool:
+    return path.name.lower().endswith(_SIDE_FILES)
 
 
 def all_matches(patterns: Sequence[str], folder: Path, owner: str, **how: bool) -> list[Path]:
@@ -58,11 +68,12 @@ def band_files(pattern: str, folder: Path, owner: str, bands: Sequence[str]) -> 
     ]
     if all(len(found) == 1 for found in named) and len({found[0] for found in named}) == len(paths):
         return [found[0] for found in named]
-    for first, second in combinations([re.split(r"(\d+)", path.name) for path in paths], 2):
+    pieces = [(path, re.split(r"(\d+)", re.sub("[ -]", "_", path.name.lower()))) for path in paths]
+    for (early, first), (late, second) in combinations(pieces, 2):
         if first[::2] == second[::2] and list(map(int, first[1::2])) > list(map(int, second[1::2])):
             raise InputError(
-                f"{owner}: among matches of '{pattern}', {''.join(first)} sorts before "
-                f"{''.join(second)}, so their bands are in doubt. Give this date as a list in the "
-                'order of data.bands, such as ["*B[1-9].tif", "*B1[01].tif"].'
+                f"{owner}: among matches of '{pattern}', {early.name} sorts before {late.name}, "
+                "so their bands are in doubt. Give this date as a list in the order of "
+                'data.bands, such as ["*B[1-9].tif", "*B1[01].tif"].'
             )
     return paths

@@ -187,6 +187,12 @@ def pixel_steps(grid: Grid) -> tuple[float, float]:
     return nominal if np.allclose(nominal, (down, across), 0.01) else (float(down), float(across))
 
 
+def geocentric(lon: NDArray[np.float64], lat: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Earth-centred metres along a last axis. In them, 180 degrees is a place like any other."""
+    project = _transformer("EPSG:4979", "EPSG:4978").transform
+    return np.stack(project(lon, lat, np.zeros_like(lon)), axis=-1)
+
+
 def _square_metres(
     grid: Grid, columns: NDArray[np.number], rows: NDArray[np.number]
 ) -> NDArray[np.float64]:
@@ -194,9 +200,7 @@ def _square_metres(
 
     def corner(right: int, down: int) -> NDArray[np.float64]:
         x, y = grid.transform @ tuple(np.array([columns + right, rows + down]))
-        lon, lat = _transformer(grid.crs, LON_LAT).transform(x, y)
-        to_geocentric = _transformer("EPSG:4979", "EPSG:4978").transform
-        return np.stack(to_geocentric(lon, lat, np.zeros_like(lon)), axis=-1)
+        return geocentric(*_transformer(grid.crs, LON_LAT).transform(x, y))
 
     spanned = np.cross(corner(1, 1) - corner(0, 0), corner(0, 1) - corner(1, 0))
     areas: NDArray[np.float64] = np.linalg.norm(spanned, axis=-1) / 2

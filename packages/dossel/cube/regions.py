@@ -12,8 +12,9 @@ from dossel.config.places import Regions
 from dossel.cube.bucket_files import local_file
 from dossel.cube.grid import Grid
 from dossel.cube.ground import covered_part, outline
-from dossel.cube.vectors import VectorFile, cell
+from dossel.cube.vectors import VectorFile
 from dossel.errors import InputError
+from dossel.spelling import cell, plain, spellings
 
 
 class RegionPolygons:
@@ -25,7 +26,9 @@ class RegionPolygons:
         self.path = local_file(regions.file, folder)
         self._file = VectorFile(self.path, regions.layer, assumed_crs, key)
         self._column = self._file.column(regions.attribute, "attribute")
-        if None in map(cell, self._file.values(self._column)):
+        values = self._file.values(self._column)
+        self._names = spellings(map(str, values))
+        if None in map(cell, values):
             raise InputError(
                 f"{self.path}: a feature has no '{self._column}'. "
                 f"Fill it in, or name another column in {key}.attribute."
@@ -35,7 +38,7 @@ class RegionPolygons:
         """Each region's part over the grid, in the grid's CRS."""
         found = self._file.polygons([self._column], over=grid)
         found = found[shapely.intersects(outline(grid), found.shapes)]
-        names = np.array([str(name).strip() for name in found.columns[self._column]])
+        names = np.array([self._names[plain(str(name))] for name in found.columns[self._column]])
         return {
             str(name): shapely.union_all(shapely.make_valid(found.shapes[names == name]))
             for name in dict.fromkeys(names)

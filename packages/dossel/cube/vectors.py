@@ -1,6 +1,5 @@
 """Polygons and their columns from vector files, in any CRS."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -16,6 +15,7 @@ from dossel.cube.ground import LON_LAT, crs_name, outline, projected, spans_anti
 from dossel.cube.store.folders import DiskFolder, storage_faults
 from dossel.errors import InputError, listing, suggest
 from dossel.fingerprints import file_stamp
+from dossel.spelling import cell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,16 +25,6 @@ _SMALL_FILE_BYTES = 64 * 2**20
 _POLYGON = 3
 
 type Shapes = NDArray[np.object_]
-type Cell = float | str | None
-
-
-def cell(value: object) -> Cell:
-    """A column's value as it is compared: 7, 7.0 and "07" are one value, and case plays no part."""
-    text = "" if value is None else str(value).strip()
-    try:
-        return None if math.isnan(number := float(text)) else number
-    except ValueError:
-        return None if text in ("", "NaT") else text.casefold()
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pyproj import Transformer
 from scipy.spatial import KDTree
 
 from dossel.config.events import Feature
+from dossel.cube.ground import geocentric
 from dossel.cube.labels.timing import column_dates
-from dossel.cube.vectors import cell
+from dossel.errors import InputError
 from dossel.events.rasters import Degrees
 from dossel.events.squares import ACROSS, KILOMETRE, Columns, Sums
+from dossel.spelling import cell
 from dossel.tables import Table, read_table
 
 _EVENTS_AT_ONCE = 512
@@ -24,8 +25,10 @@ class PointFeature:
         place, dated = [settings.longitude, settings.latitude], filter(None, [settings.date])
         names = [*place, *settings.columns, *dated]
         tables = [read_table(path, names) for path in paths]
+        if all(table.cells.empty for table in tables):
+            raise InputError(f"events.features.{name}: {paths[0]} has no rows. Give its points.")
         lon, lat = (
-            np.concatenate([_degrees(table, column, limit) for table in tables])
+            np.concatenate([t.numbers(column, -limit, limit, required=True) for t in tables])
             for column, limit in zip(place, (180, 90), strict=True)
         )
         self._values = {
@@ -35,7 +38,7 @@ class PointFeature:
         self._years = None
         if settings.date:
             self._years = np.concatenate([_years(table, settings.date) for table in tables])
-        self._index = KDTree(_geocentric(lon, lat))
+        self._index = KDTree(geocentric(lon, lat))
 
     def columns(self, lon: Degrees, lat: Degrees, years: NDArray[np.int64]) -> Columns:
         counted = Sums.none(len(lon))
@@ -67,7 +70,7 @@ class PointFeature:
 
     def _near(self, lon: Degrees, lat: Degrees, years: NDArray[np.int64]) -> NDArray[np.int64]:
         """The event, the square and the point of each point that lies in a square."""
-        centres, reach = _geocentric(lon, lat), 0.75 * ACROSS * KILOMETRE
+        centres, reach = geocentric(lon, lat), 0.75 * ACROSS * KILOMETRE
         pairs = KDTree(centres).sparse_distance_matrix(self._index, reach, output_type="ndarray")
         if self._years is not None:
             pairs = pairs[self._years[pairs["j"]] == years[pairs["i"]]]
@@ -83,13 +86,6 @@ class PointFeature:
         return np.concatenate([wide, own], axis=1)
 
 
-def _degrees(table: Table, column: str, limit: float) -> Degrees:
-    values = table.numbers(column, -limit, limit)
-    if np.isnan(values).any():
-        raise table.fault(table.cells.index[np.isnan(values)][0], column, "Give the point's place")
-    return values
-
-
 def _years(table: Table, column: str) -> NDArray[np.int64]:
     texts = table.cells[column]
     dates = column_dates(list(texts.unique()), f"The column {column} of {table.path}")
@@ -99,9 +95,3 @@ def _years(table: Table, column: str) -> NDArray[np.int64]:
     if years.isna().any():
         raise table.fault(years.isna().idxmax(), column, "Give the point's date")
     return np.asarray(years, np.int64)
-
-
-def _geocentric(lon: Degrees, lat: Degrees) -> NDArray[np.float64]:
-    """Earth-centred metres, in which 180 degrees is a place like any other."""
-    transformer = Transformer.from_crs("EPSG:4979", "EPSG:4978", always_xy=True)
-    return np.column_stack(transformer.transform(lon, lat, np.zeros_like(lon)))

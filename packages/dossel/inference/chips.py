@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dossel.chips.rows import plain
 from dossel.chips.store import Filling
 from dossel.inference.loading import LazyNetwork
 from dossel.models.chips.backbones import Evidence
 from dossel.models.chips.card import ChipCard
 from dossel.sampling.chip_plan import Arrays, Samples
+from dossel.spelling import plain
 from dossel.training.chips import ChipTask
 from dossel.training.device import Device
 from dossel.training.task import Batch

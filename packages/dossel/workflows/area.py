@@ -12,7 +12,7 @@ import shapely
 from dossel.cube.grid import Box
 from dossel.cube.ground import LON_LAT, outline, projected
 from dossel.cube.store.folders import Place
-from dossel.cube.vectors import VectorFile, append_polygons, cell
+from dossel.cube.vectors import VectorFile, append_polygons
 from dossel.errors import InputError, listing, suggest
 from dossel.evaluation.areas import Strata, allocate, estimate
 from dossel.fingerprints import fingerprint
@@ -20,6 +20,7 @@ from dossel.inference.results import open_maps
 from dossel.inference.strata import Point, Population
 from dossel.progress import Progress
 from dossel.report.areas import write_estimate
+from dossel.spelling import cell, plain
 from dossel.tables import append_rows, read_table
 from dossel.workflows.workspace import open_workspace
 
@@ -170,7 +171,7 @@ def _count_answers(path: Path, design: dict[str, Any]) -> np.ndarray:
     classes, points = design["classes"], design["points"]
     positions = {cell(UNKNOWN): None} | {cell(name): number for number, name in enumerate(classes)}
     answers: dict[str, int | None] = {}
-    for name, answer in ((str(name).strip().lower(), answer) for name, answer in given):
+    for name, answer in ((plain(str(name)), answer) for name, answer in given):
         if name not in points:
             raise InputError(f"{path}: the id '{name}' is not of this sample. Check --sample.")
         if cell(answer) is None:

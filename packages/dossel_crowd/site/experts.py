@@ -1,14 +1,12 @@
 """The experts' routes. All but signing in need the campaign's token."""
 
 import secrets
-import tempfile
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
-from dossel.tables import append_rows
+from dossel.tables import as_csv
 from dossel_crowd import review
 from dossel_crowd.campaign import Campaign
 from dossel_crowd.campaign_map import Layer, map_layers
@@ -92,10 +90,8 @@ def expert_routes(campaign: Campaign) -> APIRouter:
     @guarded.get("/chips.csv")
     def download() -> Response:
         table = chip_table(campaign)[_DOWNLOADED].assign(campaign=campaign.settings().name)
-        with tempfile.TemporaryDirectory() as folder:
-            append_rows(path := Path(folder, "chips.csv"), table)
-            attached = {"Content-Disposition": 'attachment; filename="chips.csv"'}
-            return Response(path.read_bytes(), headers=attached, media_type="text/csv")
+        attached = {"Content-Disposition": 'attachment; filename="chips.csv"'}
+        return Response(as_csv(table), headers=attached, media_type="text/csv")
 
     routes.include_router(guarded)
     return routes

@@ -13,8 +13,9 @@ from dossel.cube.ground import nudged, outline
 from dossel.cube.labels.ranks import BACKGROUND, HIDDEN, OUTSIDE, SILENT, Ranks, class_rank
 from dossel.cube.labels.timing import Interval, column_dates
 from dossel.cube.store.layout import Cube
-from dossel.cube.vectors import Polygons, Shapes, VectorFile, cell
+from dossel.cube.vectors import Polygons, Shapes, VectorFile
 from dossel.errors import InputError, listing
+from dossel.spelling import cell
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from dossel.config.values import Period, parse_period
-from dossel.cube.vectors import Cell, cell
-from dossel.errors import InputError, listing
+from dossel.config.values import Period, day_comes_first, parse_period
+from dossel.errors import InputError
+from dossel.spelling import Cell, cell
 
 _YEAR = timedelta(366)
 
@@ -78,26 +78,18 @@ class Interval:
 def column_dates(values: Sequence[object], column: str) -> dict[Cell, Period]:
     """Each value's date, by its `cell`. Day and month are told apart over the whole column."""
     texts = [str(value) for value in values if cell(value) is not None]
-    year_last = {
-        text: found.groups()
-        for text in texts
-        if (found := re.fullmatch(r"\s*(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?:[ T].*)?", text))
-    }
-    day_first = any(int(first) > 12 for first, _, _ in year_last.values())
-    month_first = any(int(second) > 12 for _, second, _ in year_last.values())
-    if year_last and day_first == month_first:
+    orders = set(map(day_comes_first, texts)) - {None}
+    if len(orders) > 1:
         raise InputError(
-            f"{column} holds dates such as {listing(list(year_last), 3)}, whose day and month "
-            "cannot be told apart. Write them year first, as in 2019-08-01."
+            f"{column} holds dates with the day first, and others with the month first. Write "
+            "them year first, as in 2019-08-01."
         )
+    day_first = next(iter(orders), None)
     dates: dict[Cell, Period] = {}
     for text in texts:
         spelt = re.sub(r"^\s*[dD]?(\d+)(\.0)?\s*$", r"\1", text)  # PRODES writes d2019
-        if text in year_last:
-            first, second, year = year_last[text]
-            spelt = f"{year}-{second}-{first}" if day_first else f"{year}-{first}-{second}"
         try:
-            dates[cell(text)] = parse_period(spelt)
+            dates[cell(text)] = parse_period(spelt, day_first)
         except ValueError as error:
             raise InputError(f"{column}: {error}, or name another column in `date`.") from None
     return dates

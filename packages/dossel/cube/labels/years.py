@@ -1,7 +1,6 @@
 """Maps of the year in which forest was lost: PRODES and Global Forest Change."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,6 +20,7 @@ from dossel.cube.rasters import Raster, inspect_raster, read_patch
 from dossel.cube.store.layout import Cube
 from dossel.errors import InputError
 from dossel.fingerprints import file_stamp
+from dossel.spelling import plain, unaccented
 
 UNKNOWN = 0
 """Off the map, under cloud, or not watched."""
@@ -131,8 +131,7 @@ def _prodes_legend(given: Any, raster: Path, folder: Path, owner: str) -> dict[i
     for code, name in names.items():
         if not (str(code).isdecimal() and int(code) < 2**16):
             raise InputError(f"{owner}: the legend's code '{code}' must be a whole number.")
-        letters = unicodedata.normalize("NFKD", str(name)).encode("ascii", "ignore").decode()
-        words = re.sub(rf"^{code}\W+", "", letters.lower().replace("_", " ").strip())
+        words = re.sub(rf"^{code}\W+", "", unaccented(plain(str(name).replace("_", " "))))
         if year := re.fullmatch(r"(?:d|cleared |desmatamento )?(\d{4})", words):
             legend[int(code)] = int(year[1])
         elif words in _FOREST_WORDS:

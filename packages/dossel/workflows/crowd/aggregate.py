@@ -1,23 +1,21 @@
 """Turns a file of votes into labels."""
 
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dossel.chips.rows import plain, spellings
 from dossel.cube.store.folders import Place
 from dossel.errors import InputError, listing
 from dossel.progress import Progress
-from dossel.tables import read_table, replace_rows
+from dossel.spelling import look_alikes, plain, spellings, usual
+from dossel.tables import NO_VALUE, read_table, replace_rows
 from dossel_crowd.consensus import UNKNOWN, Integers, Rule, Votes
 
 COLUMNS = "item", "voter", "vote"
 MAX_CLASSES = 20
 MAX_MEGABYTES = 200
-_NO_VOTE = "", "na", "n/a", "nan", "null"
 
 
 def aggregate_votes(
@@ -42,7 +40,9 @@ def aggregate_votes(
     if seeds and rule == "interval":
         raise InputError("--known weighs voters, and the interval rule does not. Leave one out.")
     cast = _read_votes(path, columns, ignore, shown)
-    classes = spellings(map(_usual, cast["vote"]))
+    classes = spellings(cast["vote"])
+    if alike := look_alikes(classes.values()):
+        raise InputError(f"{path}: {columns[2]} holds {alike}. Correct one, or --ignore it.")
     if len(classes) > (most := 2 if rule == "interval" else MAX_CLASSES):
         raise InputError(
             f"{path}: {columns[2]} has {len(classes):,} values ({listing(list(classes))}), "
@@ -84,9 +84,11 @@ def _read_votes(
             f"{error} The header must name {listing(columns)}, or see --columns."
         ) from None
     cast = table.cells[list(columns)].set_axis(list(COLUMNS), axis=1)
-    cast = cast.apply(_one_spelling)
-    cast["code"] = cast["vote"].map({vote: plain(_usual(vote)) for vote in cast["vote"].unique()})
-    cast = cast[~cast["code"].isin([*_NO_VOTE, *map(plain, ignore)])]
+    cast = cast.assign(item=_one_spelling(cast["item"]), voter=_one_spelling(cast["voter"]))
+    cast["code"] = cast["vote"].map({vote: plain(vote) for vote in cast["vote"].unique()})
+    if (blank := cast["code"].isin(NO_VALUE)).any():
+        progress.note(f"{blank.sum():,} rows hold no vote, or one such as NA, and are left out")
+    cast = cast[~blank & ~cast["code"].isin(list(map(plain, ignore)))]
     for role, column in zip(COLUMNS[:2], columns, strict=False):
         if (blank := cast[role] == "").any():
             raise table.fault(blank.idxmax(), column, "Fill it in, or remove the row")
@@ -97,27 +99,22 @@ def _read_votes(
     return cast[~repeated]
 
 
-def _usual(text: str) -> str:
-    return unicodedata.normalize("NFKC", text)
-
-
 def _one_spelling(cells: pd.Series) -> pd.Series:
     """Text that differs just by a no-break space or a composed accent takes its first form."""
     first: dict[str, str] = {}
-    return cells.map({text: first.setdefault(_usual(text), text) for text in cells.unique()})
+    return cells.map({text: first.setdefault(usual(text), text) for text in cells.unique()})
 
 
 def _read_known(path: Path, items: pd.Index, classes: pd.Index) -> Integers:
     table, truth = read_table(path, ["item", "label"]), np.full(len(items), UNKNOWN)
-    rows = table.cells[table.cells["item"].isin(items) & (table.cells["label"] != "")]
+    rows, names = table.cells.assign(item=table.cells["item"].map(usual)), items.map(usual)
+    rows = rows[rows["item"].isin(names) & (rows["label"] != "")]
     if rows.empty:
         raise InputError(
             f"{path} labels no item of the votes, such as '{items[0]}'. Check --known."
         )
-    positions, values = (
-        items.get_indexer(pd.Index(rows["item"])),
-        classes.get_indexer(pd.Index(rows["label"].map(plain))),
-    )
+    positions = names.get_indexer(pd.Index(rows["item"]))
+    values = classes.get_indexer(pd.Index(rows["label"].map(plain)))
     if (values < 0).any():
         raise table.fault(
             rows.index[values < 0][0], "label", f"Give one of {listing(list(classes))}"

@@ -28,10 +28,8 @@ def add_sample(campaign: Place, sample: Place, maps: Place, **options: Any) -> i
     classes = read_design(folder)["classes"]
     columns = ["id", "site", "first_date", "last_date", "latitude", "longitude"]
     table = read_table(folder / "sample.csv", columns)
-    longitudes, latitudes = (
-        table.numbers("longitude", -180, 180),
-        table.numbers("latitude", -90, 90),
-    )
+    longitudes = table.numbers("longitude", -180, 180, required=True)
+    latitudes = table.numbers("latitude", -90, 90, required=True)
     points = map(shapely.Point, longitudes, latitudes)
     cubes = {
         site: Path(maps).expanduser() / "cubes" / f"{site}.zarr"

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dossel.chips.rows import plain
 from dossel.cube.store.folders import Place
 from dossel.errors import suggest
+from dossel.spelling import path_spellings, plain
 from dossel.tables import Table, read_table
 from dossel_crowd.campaign import open_campaign
 from dossel_crowd.chips import chip_table, update_chips
@@ -23,8 +23,9 @@ _ANSWERS = {"1": 1, "yes": 1, "true": 1, "cleared": 1, "0": 0, "no": 0, "false":
 def read_known(path: Place) -> Table:
     """The rows that have a label, under `id`, `label` and `example`, which may be absent."""
     table = read_table(Path(path).expanduser(), ["id", "label"], whole=True)
-    cells = table.cells.rename(columns=str.lower)
-    cells = cells.reindex(columns=["id", "label", "example"], fill_value="")
+    columns = ["id", "label", "example"]
+    cells = table.cells.rename(columns={table.named(c): c for c in columns if table.has(c)})
+    cells = cells.reindex(columns=columns, fill_value="")
     table = replace(table, cells=cells[cells["label"] != ""])
     for line, row in table.cells.iterrows():
         if plain(row["label"]) not in _ANSWERS:
@@ -50,9 +51,10 @@ def mark_known(campaign: Place, table: Place) -> None:
 
 def _id(table: Table, line: object, written: str, ids: Collection[str]) -> str:
     """People paste a file's whole name, or an id with the apostrophe of a download."""
-    for name in written, written.removeprefix("'"), os.path.splitext(written)[0]:
-        if name in ids:
-            return name
+    for spelt in path_spellings(written):
+        for name in spelt, spelt.removeprefix("'"), os.path.splitext(spelt)[0]:
+            if name in ids:
+                return name
     hint = suggest(written, ids)
     way_out = hint if hint.startswith("Did") else f"Its ids are like '{min(ids, default='')}'"
     raise table.fault(line, "id", f"The campaign has no such chip. {way_out}")
