@@ -171,6 +171,19 @@ def test_a_static_catalogue_on_disk_is_read(tmp_path, server):
     assert middle(search(tmp_path, server, catalogue="search.json")) == [0.15]
 
 
+def test_an_item_that_gives_only_its_day_keeps_it_west_of_greenwich(tmp_path, server):
+    add_item(server, "only", "2022-03-01")
+    server.items[0]["properties"]["datetime"] = "2022-03-01"
+    assert days(search(tmp_path, server)) == ["2022-03-01"]
+    assert server.requests.count("/") == 1
+
+
+def test_an_offset_is_found_among_the_bands_of_stac_1_1(tmp_path, server):
+    add_item(server, "only", "2022-03-01")
+    server.items[0]["assets"]["red"] |= {"raster:bands": [], "bands": [{"raster:offset": -0.05}]}
+    assert middle(search(tmp_path, server)) == [0.2]
+
+
 def test_faults_of_a_search_are_named(tmp_path, server):
     add_item(server, "only", "2022-03-01")
     with pytest.raises(InputError, match=r"no usable scene for 2019.*collection 'sentinel-2-l2a'"):

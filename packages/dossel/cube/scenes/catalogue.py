@@ -5,8 +5,9 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,20 @@ PRESETS = {
         "https://planetarycomputer.microsoft.com/api/sas/v1/token",
     ),
 }
+
+
+class _Connection(StacApiIO):
+    """Its first document tells what kind of catalogue it is, and is kept for pystac to open."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(max_retries=retry_policy(), timeout=TIMEOUT_SECONDS)
+        self._url = url
+        self.first: Any = super().read_json(url)
+
+    def read_json(self, source: Any, *args: Any, **kwargs: Any) -> Any:
+        if source == self._url and not (args or kwargs):
+            return deepcopy(self.first)
+        return super().read_json(source, *args, **kwargs)
 
 
 class Search:
@@ -122,8 +137,7 @@ class Search:
 
     def _connect(self) -> None:
         """A static catalogue, or a saved search, is read whole."""
-        io = StacApiIO(max_retries=retry_policy(), timeout=TIMEOUT_SECONDS)
-        content: Any = json.loads(io.read_text(self.url))
+        content = (io := _Connection(self.url)).first
         if isinstance(content, list) or content.get("type") in ("Feature", "FeatureCollection"):
             saved = content if isinstance(content, list) else content.get("features", [content])
             self._keep(pystac.Item.from_dict(item, self.url) for item in saved)
@@ -136,9 +150,8 @@ class Search:
 
     def _keep(self, items: Iterator[pystac.Item]) -> None:
         named = self._settings.collection
-        self._listed = [
-            item for item in islice(items, MAX_ITEMS + 1) if named in (None, item.collection_id)
-        ]
+        wanted = (item for item in items if named in (None, item.collection_id))
+        self._listed = list(islice(wanted, MAX_ITEMS + 1))
 
     def _scene(self, item: pystac.Item) -> Scene:
         sensor, facts = self._sensor, item.properties
@@ -213,6 +226,8 @@ def _footprint(item: pystac.Item) -> BaseGeometry:
 def _day(item: pystac.Item) -> date:
     moment = item.datetime or item.common_metadata.start_datetime
     assert moment
+    if moment.time() == time.min:  # only the day was given
+        return moment.date()
     return solar_day(moment, _footprint(item).representative_point().x)
 
 
@@ -243,9 +258,12 @@ def _offset(item: pystac.Item, key: str | None) -> float:
     facts, asset = item.properties, item.assets[key].extra_fields if key else {}
     if facts.get("earthsearch:boa_offset_applied") or facts.get("sentinel:boa_offset_applied"):
         return 0.0
-    declared = (asset.get("raster:bands") or [{}])[0].get("offset", asset.get("raster:offset"))
-    if declared is not None:
-        return float(declared)
+    # STAC 1.1 has moved it from `raster:bands` to the band, or to whatever holds the band.
+    places = *(asset.get("bands") or [])[:1], asset, facts
+    old = [band.get("offset") for band in (asset.get("raster:bands") or [])[:1]]
+    for declared in *old, *(place.get("raster:offset") for place in places):
+        if declared is not None:
+            return float(declared)
     if baseline := facts.get("s2:processing_baseline") or facts.get("sentinel:processing_baseline"):
         return sentinel_offset(float(baseline))
     return offset_by_name(
