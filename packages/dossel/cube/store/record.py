@@ -74,17 +74,17 @@ def read_record(folder: Folder) -> Record:
     return record
 
 
-def part_sizes(cube: Cube, folder: Folder) -> Counter[str | None]:
+def part_sizes(cube: Cube, files: Mapping[str, int]) -> Counter[str | None]:
     sizes: Counter[str | None] = Counter()
-    with storage_faults("read", folder):
-        for key, size in folder.sizes().items():
-            sizes[cube.part_of(key)] += size
+    for key, size in files.items():
+        sizes[cube.part_of(key)] += size
     return sizes
 
 
 def damaged_parts(record: Record, folder: Folder) -> list[str]:
     """Zarr reads a lost shard as fill, without complaint, so sizes are checked."""
-    found = part_sizes(cube_of(record, folder), folder)
+    with storage_faults("read", folder):
+        found = part_sizes(cube_of(record, folder), folder.sizes())
     return [name for name, part in record["parts"].items() if found[name] != part["bytes"]]
 
 

@@ -48,7 +48,8 @@ class Update:
 def start_update(cube: Cube, staging: Folder) -> Update:
     """Find what the published cube lacks, and what of that an earlier try has written."""
     with storage_faults("write to", staging):
-        _carry_out_journal(staging, cube.folder)
+        if journal := staging.read(_JOURNAL):
+            _carry_out(json.loads(journal), staging, set(staging.sizes()), cube.folder)
         before = _published_record(cube.folder)
         kept = set()
         if before:
@@ -109,7 +110,9 @@ def publish(update: Update, notes: Mapping[str, Mapping[str, Any]]) -> None:
         return
     old = before["parts"] if before else {}
     kept = {part: old[part] for part in cube.parts if part not in cube.staged}
-    sizes = part_sizes(cube, staging)
+    with storage_faults("read", staging):
+        files = staging.sizes()
+    sizes = part_sizes(cube, files)
     parts = {
         part: kept.get(part) or {"fingerprint": digest, "bytes": sizes[part], **notes[part]}
         for part, digest in cube.parts.items()
@@ -118,22 +121,20 @@ def publish(update: Update, notes: Mapping[str, Mapping[str, Any]]) -> None:
         journal = {
             "record": make_record(cube, parts),
             "kept": list(kept),
-            "shards": [key for key in staging.sizes() if cube.part_of(key) in cube.staged],
+            "shards": [key for key in files if cube.part_of(key) in cube.staged],
             "only_adds": len(kept) == len(old),
         }
         staging.write(_JOURNAL, json.dumps(journal).encode())
-        _carry_out_journal(staging, cube.folder)
+        _carry_out(journal, staging, set(files), cube.folder)
 
 
-def _carry_out_journal(staging: Folder, folder: Folder) -> None:
-    """Every step may be done twice."""
-    if (content := staging.read(_JOURNAL)) is None:
-        return
-    journal = json.loads(content)
+def _carry_out(
+    journal: Mapping[str, Any], staging: Folder, staged: set[str], folder: Folder
+) -> None:
+    """`staged` lists the files of `staging`. Every step may be done twice."""
     metadata, shards = metadata_files(journal["record"], folder), set(journal["shards"])
     cube = cube_of(journal["record"], folder)
-    staged = staging.sizes().keys() - {_JOURNAL}
-    staging.remove(sorted(staged - shards))
+    staging.remove(sorted(staged - shards - {_JOURNAL}))
     if not journal["only_adds"]:
         folder.remove([ROOT])
     others = folder.sizes().keys() - shards - metadata.keys()
