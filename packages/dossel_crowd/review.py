@@ -1,6 +1,5 @@
 """What experts look at, and what they decide."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,7 +12,6 @@ type Queue = Literal["contested", "audit", "suspects", "open"]
 QUEUES: tuple[Queue, ...] = "contested", "audit", "suspects", "open"
 MAX_EXAMPLES = 24
 MAX_CAPTION = 300
-_Z_95 = 1.96
 
 
 @dataclass(frozen=True)
@@ -33,9 +31,10 @@ class Agreement:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's, which stays sound near 100%."""
-        share, pull = self.agreed / self.compared, _Z_95**2 / self.compared
-        margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        return (share + pull / 2 - margin) / (1 + pull), (share + pull / 2 + margin) / (1 + pull)
+        from scipy.stats import binomtest  # which would add a second to the server's start
+
+        low, high = binomtest(self.agreed, self.compared).proportion_ci(method="wilson")
+        return float(low), float(high)
 
 
 def _audited(size: int) -> sa.ColumnElement[bool]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from shapely.geometry.base import BaseGeometry
 
 from dossel.cube.grid import Box
-from dossel.cube.ground import clipped, covered, nudged
+from dossel.cube.ground import area_mask
 from dossel.cube.store.layout import Band, Cube
 
 MOST_DATES_BACK = 12
@@ -26,6 +27,9 @@ class Glance(Cube):
     span: int = 2
     doubted: Sequence[tuple[int, BaseGeometry]] = ()
     """The ground of open alerts, by the date on which they were raised."""
+
+    def __hash__(self) -> int:
+        return hash((self.folder, self.pair))
 
     @classmethod
     def of(
@@ -53,15 +57,20 @@ class Glance(Cube):
 
     def last_trusted(self, box: Box) -> NDArray[np.int16]:
         """The position of each pixel's last trusted date, or -1."""
-        grid, trusted = nudged(self.grid.part(box)), np.full(box.shape, -1, np.int16)
-        doubted_from = np.full(box.shape, len(self.all_dates))
-        for time, ground in self.doubted:
-            under = covered(clipped(ground, grid), grid)
-            np.minimum(doubted_from, time, out=doubted_from, where=under)
-        wanted = self.read_date(box, "valid", self.times[-1]).copy()
-        for time in range(self.times[-1] - 1, -1, -1)[:MOST_DATES_BACK]:
-            if not wanted.any():
-                break
-            found = wanted & self.read_date(box, "valid", time) & (time < doubted_from)
-            trusted[found], wanted[found] = time, False
-        return trusted
+        return _last_trusted(self, box)
+
+
+@lru_cache(maxsize=16)  # a box is read several times in a row: for its mask, and for each band
+def _last_trusted(glance: Glance, box: Box) -> NDArray[np.int16]:
+    grid, trusted = glance.grid.part(box), np.full(box.shape, -1, np.int16)
+    doubted_from = np.full(box.shape, len(glance.all_dates))
+    for time, ground in glance.doubted:
+        np.minimum(doubted_from, time, out=doubted_from, where=area_mask(ground, grid))
+    wanted = glance.read_date(box, "valid", glance.times[-1]).copy()
+    for time in range(glance.times[-1] - 1, -1, -1)[:MOST_DATES_BACK]:
+        if not wanted.any():
+            break
+        found = wanted & glance.read_date(box, "valid", time) & (time < doubted_from)
+        trusted[found], wanted[found] = time, False
+    trusted.flags.writeable = False
+    return trusted

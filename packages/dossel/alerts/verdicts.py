@@ -10,22 +10,11 @@ from shapely.geometry.base import BaseGeometry
 
 from dossel.alerts.ledger import CONFIRMED, DETECTED, REJECTED, Ledger
 from dossel.cube.codes import UNLABELLED
-from dossel.cube.grid import Box, Grid
-from dossel.cube.ground import covered, nudged
+from dossel.cube.ground import box_around, covered, nudged
 from dossel.cube.vectors import Shapes
 from dossel.inference.results import SavedMap
 
 _ENOUGH = 0.5
-_SLACK = 0.01  # of a pixel, as an edge comes back from degrees a little beside its line
-
-
-def box_around(shape: BaseGeometry, grid: Grid) -> Box:
-    """For a shape in the grid's CRS."""
-    west, south, east, north = shape.bounds
-    corners = [~grid.transform @ corner for corner in [(west, north), (east, south)]]
-    columns, rows = np.floor(np.array(corners) + _SLACK).T
-    top, left = int(rows.min()), int(columns.min())
-    return Box(top, left, max(int(rows.max()) - top, 1), max(int(columns.max()) - left, 1))
 
 
 def second_look(shape: BaseGeometry, later: SavedMap) -> str:
@@ -48,6 +37,11 @@ def settle(ledger: Ledger, answers: Mapping[str, tuple[bool, str]]) -> None:
         for name, look in zip(rows["id"], rows["second_look"], strict=True)
     ]
     rows["status"], rows["decided_by"] = np.array(verdicts, object).reshape(-1, 2).T
+
+
+def count_hectares(ledger: Ledger) -> None:
+    """Ground under several standing alerts counts for the first."""
+    rows = ledger.rows
     standing = (rows["status"] != REJECTED).to_numpy(bool)
     shares = np.ones(len(rows))
     shares[standing] = _own_shares(ledger.shapes[standing])

@@ -71,9 +71,7 @@ def grid_over(shape: BaseGeometry, lattice: Grid, key: str) -> Grid:
     right, bottom = ~lattice.transform @ (east, south)
     if not math.isfinite(left + top + right + bottom):
         raise InputError(f"{key}: the area lies far from the imagery. Check its coordinates.")
-    top, left = math.floor(top + 1e-6), math.floor(left + 1e-6)
-    height, width = math.ceil(bottom - 1e-6) - top, math.ceil(right - 1e-6) - left
-    return _checked(lattice.part(Box(top, left, max(height, 1), max(width, 1))), key)
+    return _checked(lattice.part(Box.around([top, bottom], [left, right], 1e-6)), key)
 
 
 def at_resolution(grid: Grid, metres: float | None, key: str) -> Grid:

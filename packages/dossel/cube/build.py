@@ -9,7 +9,7 @@ from shapely.geometry.base import BaseGeometry
 
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.grid import Box
-from dossel.cube.ground import clipped, covered, nudged
+from dossel.cube.ground import area_mask, clipped
 from dossel.cube.indices import stored_index
 from dossel.cube.labels.sources import LabelSet
 from dossel.cube.rasters import Raster
@@ -43,7 +43,8 @@ class Piece:
     def write(self) -> None:
         used, kept = set[str](), Leftovers()
         for box in self.box.divide(SHARD, self.box.width):
-            inside, kept.wanted = self._inside(box), box.bottom < self.box.bottom
+            inside = area_mask(self.outline, self.cube.grid.part(box))
+            kept.wanted = box.bottom < self.box.bottom
             if not inside.any():
                 continue  # a shard that is absent reads as fill
             if isinstance(self.sources, LabelSet):
@@ -53,11 +54,6 @@ class Piece:
             else:
                 used.update(self._write_date(self.sources, box, inside, kept))
         mark_written(self.cube, self.part, self.box, sorted(used))
-
-    def _inside(self, box: Box) -> NDArray[np.bool_]:
-        if self.outline is None:
-            return np.ones(box.shape, bool)
-        return covered(self.outline, nudged(self.cube.grid.part(box)))
 
     def _write_date(
         self, sources: DateSources, box: Box, inside: NDArray[np.bool_], kept: Leftovers

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from affine import Affine
+from numpy.typing import ArrayLike
 
 
 class Box(NamedTuple):
@@ -15,6 +17,13 @@ class Box(NamedTuple):
     left: int
     height: int
     width: int
+
+    @classmethod
+    def around(cls, rows: ArrayLike, columns: ArrayLike, slack: float = 0) -> "Box":
+        """At least one pixel, under points that may lie `slack` pixels outside it."""
+        top, left = (math.floor(np.asarray(side).min() + slack) for side in (rows, columns))
+        bottom, right = (math.ceil(np.asarray(side).max() - slack) for side in (rows, columns))
+        return cls(top, left, max(bottom - top, 1), max(right - left, 1))
 
     @property
     def bottom(self) -> int:
@@ -40,6 +49,11 @@ class Box(NamedTuple):
     def within(self, outer: "Box") -> "Box":
         """The same pixels, counted from the corner of `outer`."""
         return Box(self.top - outer.top, self.left - outer.left, self.height, self.width)
+
+    def grown(self, margin: int) -> "Box":
+        return Box(
+            self.top - margin, self.left - margin, self.height + 2 * margin, self.width + 2 * margin
+        )
 
     def divide(self, height: int, width: int) -> Iterator["Box"]:
         """Cover the box row by row. The last pieces are smaller."""

@@ -16,6 +16,7 @@ from dossel.cube.grid import Box, Grid
 
 LON_LAT = "OGC:CRS84"
 _AREA_NODES = 17
+_SLACK_PIXELS = 0.01  # an edge comes back from degrees a little beside its line
 _SQUARE_METRES_PER_HECTARE = 10_000
 
 
@@ -82,9 +83,18 @@ def covering_box(source: Grid, target: Grid, margin: int = 0) -> Box | None:
     if not len(points):
         return None
     columns, rows = ~source.transform @ tuple(points.T)
-    top, left = math.floor(rows.min()) - margin, math.floor(columns.min()) - margin
-    bottom, right = math.ceil(rows.max()) + margin, math.ceil(columns.max()) + margin
-    return source.box.intersection(Box(top, left, bottom - top, right - left))
+    return source.box.intersection(Box.around(rows, columns).grown(margin))
+
+
+def in_pixels(shape: BaseGeometry, grid: Grid) -> BaseGeometry:
+    """From the grid's CRS to its columns and rows."""
+    return shapely.affinity.affine_transform(shape, (~grid.transform).to_shapely())
+
+
+def box_around(shape: BaseGeometry, grid: Grid) -> Box:
+    """For a shape in the grid's CRS. The box may reach beyond the grid."""
+    left, top, right, bottom = in_pixels(shape, grid).bounds
+    return Box.around([top, bottom], [left, right], _SLACK_PIXELS)
 
 
 @lru_cache(maxsize=4096)
@@ -124,10 +134,11 @@ def covered(shape: BaseGeometry, grid: Grid, *, touched: bool = False) -> NDArra
     return burnt.view(bool)
 
 
-def covered_part(shape: BaseGeometry, grid: Grid) -> NDArray[np.bool_] | None:
-    """As `covered`, for a shape that may be far larger than the grid. None if it lies elsewhere."""
-    part = clipped(shape, grid)
-    return None if part.is_empty else covered(part, nudged(grid))
+def area_mask(area: BaseGeometry | None, grid: Grid) -> NDArray[np.bool_]:
+    """As `covered`, for an area that may be far larger than the grid. None is everywhere."""
+    if area is None:
+        return np.ones(grid.box.shape, bool)
+    return covered(clipped(area, grid), nudged(grid))
 
 
 def clipped(shape: BaseGeometry, grid: Grid) -> BaseGeometry:

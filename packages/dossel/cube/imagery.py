@@ -35,7 +35,7 @@ class Pixels:
 
 
 @dataclass(frozen=True)
-class FileDate:
+class RasterFiles:
     files: list[Raster]
     smooth: bool
 
@@ -49,6 +49,10 @@ class FileDate:
             for file in self.files
             for packing in zip(file.scales, file.offsets, strict=True)
         ]
+
+
+class FileDate(RasterFiles):
+    """Files that hold the bands, one after another."""
 
     def read(self, target: Grid, bands: Sequence[Band]) -> Pixels:
         layers, valid = read_date(self.files, target, self.smooth)

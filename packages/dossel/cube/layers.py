@@ -1,6 +1,5 @@
 """Further rasters that join the bands, such as elevation or radar."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +10,22 @@ from dossel.config.imagery import Layer
 from dossel.cube.files import all_matches
 from dossel.cube.grid import Grid
 from dossel.cube.ground import covering_box, place_name
-from dossel.cube.imagery import as_stored, read_date, stored_band
-from dossel.cube.rasters import Raster, inspect_raster
+from dossel.cube.imagery import RasterFiles, as_stored, read_date, stored_band
+from dossel.cube.rasters import inspect_raster
 from dossel.cube.store.layout import Band
 from dossel.errors import InputError
 
 
-@dataclass(frozen=True)
-class LayerDate:
-    """One layer's files for one date."""
-
-    files: list[Raster]
-    smooth: bool
-
-    def identity(self) -> object:
-        return [file.identity() for file in self.files], self.smooth
+class LayerDate(RasterFiles):
+    """Files that each hold a part of one layer, for one date."""
 
     def read(self, target: Grid, band: Band) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """Where files overlap: their median, or for classes, the first."""
         found: list[tuple[NDArray[Any], NDArray[np.bool_]]] = []
-        for file in self.files:
+        for file, origin in zip(self.files, self.origins, strict=True):
             (values,), valid = read_date([file], target, self.smooth)
             if valid.any() or not found:
-                found.append(
-                    (as_stored(values, (file, file.scales[0], file.offsets[0]), band), valid)
-                )
+                found.append((as_stored(values, origin, band), valid))
         layers, valid = np.array([layer for layer, _ in found]), np.array([v for _, v in found])
         if valid.sum(axis=0).max() < 2 or not self.smooth:
             return np.take_along_axis(layers, valid.argmax(axis=0)[None], 0)[0], valid.any(axis=0)
@@ -71,7 +61,7 @@ def find_layer(
                 f"{owner}: {files[0].path} lies at {place_name(files[0].grid)}, and the imagery at "
                 f"{place_name(grid)}. Give a file that covers the site."
             )
-        chosen = [file.keeping([i == layer.band for i in file.indexes]) for file in over]
+        chosen = [file.only(layer.band) for file in over]
         found.append(LayerDate(chosen, layer.resampling == "bilinear"))
-    origins = [(f, f.scales[0], f.offsets[0]) for date in found for f in date.files]
+    origins = [origin for date in found for origin in date.origins]
     return stored_band(name, origins), found if layer.by_date else found * dates

@@ -74,6 +74,9 @@ class Raster:
             offsets=tuple(compress(self.offsets, chosen)),
         )
 
+    def only(self, band: int) -> "Raster":
+        return self.keeping([index == band for index in self.indexes])
+
     def with_alpha_as_mask(self) -> "Raster":
         return replace(self.keeping([True] * (self.count - 1)), masked=True) if self.alpha else self
 

@@ -11,8 +11,8 @@ from shapely.geometry.base import BaseGeometry
 from dossel.config.places import Regions
 from dossel.cube.bucket_files import local_file
 from dossel.cube.grid import Grid
-from dossel.cube.ground import covered_part, outline
-from dossel.cube.vectors import VectorFile
+from dossel.cube.ground import area_mask, clipped, outline
+from dossel.cube.vectors import Shapes, VectorFile
 from dossel.errors import InputError
 from dossel.spelling import cell, plain, spellings
 
@@ -50,5 +50,15 @@ def region_masks(
 ) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     """Each region's pixels. Regions may overlap, and a pixel then counts in each."""
     for name, shape in regions.items():
-        if (mask := covered_part(shape, grid)) is not None:
-            yield name, mask
+        if not (part := clipped(shape, grid)).is_empty:
+            yield name, area_mask(part, grid)
+
+
+def regions_at(
+    regions: Mapping[str, BaseGeometry], points: Shapes, elsewhere: str | None
+) -> NDArray[np.object_]:
+    """The first region that holds each point."""
+    names = np.full(len(points), elsewhere, object)
+    for name, shape in reversed(list(regions.items())):
+        names[shapely.intersects(shape, points)] = name
+    return names

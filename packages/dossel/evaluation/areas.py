@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import beta
 
+from dossel.evaluation.counts import Floats
+
 Z = 1.96
 _EXPECTED_ACCURACY = 0.8
 _OMISSION_AT_EDGES = 0.75
 _NEGLIGIBLE = 0.05
-
-type Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import chi2
 
+from dossel.evaluation.counts import Floats
+
 RESAMPLES = 2000
 _RESAMPLES_AT_ONCE = 100
-
-type Floats = NDArray[np.float64]
 
 
 def mcnemar(only_first: int, only_second: int) -> dict[str, Any]:

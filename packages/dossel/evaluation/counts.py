@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from dossel.cube.codes import UNLABELLED
 
+type Floats = NDArray[np.float64]
+
 
 @dataclass(frozen=True)
 class Counts:
     """Rows are the reference classes, then the unlabelled pixels; columns are as mapped."""
 
     pixels: NDArray[np.int64]
-    hectares: NDArray[np.float64]
+    hectares: Floats
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(self.pixels + other.pixels, self.hectares + other.hectares)
@@ -29,7 +31,7 @@ class Counts:
         cls,
         reference: NDArray[np.uint8],
         mapped: NDArray[np.uint8],
-        hectares: NDArray[np.float64],
+        hectares: Floats,
         classes: int,
         within: NDArray[np.bool_],
     ) -> Self:

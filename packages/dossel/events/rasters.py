@@ -33,7 +33,7 @@ class RasterFeature:
             steps = pixel_steps(grid.part(Box(int(rows[0]), int(columns[0]), 1, 1)))
             down, across = (KILOMETRE / step for step in steps)
             centres = rows[:, None] - NORTH / steps[0], columns[:, None] + EAST / steps[1]
-            box = _around(*centres, math.ceil(max(down, across)))
+            box = Box.around(*centres).grown(math.ceil(max(down, across)) + 1)
             values = _read(self.tiles, grid.part(box))
             if not (known := ~np.isnan(values)).any():
                 continue
@@ -56,7 +56,7 @@ def values_at(tiles: Sequence[Raster], lon: Degrees, lat: Degrees) -> NDArray[np
     """NaN where no tile has one."""
     found = np.full(len(lon), np.nan)
     for events, rows, columns in _groups(tiles[0].grid, lon, lat, 0):
-        box = _around(rows, columns, 0)
+        box = Box.around(rows, columns).grown(1)
         place = np.floor(rows).astype(int) - box.top, np.floor(columns).astype(int) - box.left
         found[events] = _read(tiles, tiles[0].grid.part(box))[place]
     return found
@@ -105,12 +105,6 @@ def _groups(
     for group in range(groups.max(initial=-1) + 1):
         events = placed[groups == group]
         yield events, rows[events], columns[events]
-
-
-def _around(rows: NDArray[np.float64], columns: NDArray[np.float64], margin: int) -> Box:
-    top, left = math.floor(rows.min()) - margin, math.floor(columns.min()) - margin
-    bottom, right = math.floor(rows.max()) + margin + 1, math.floor(columns.max()) + margin + 1
-    return Box(top, left, bottom - top, right - left)
 
 
 def _read(tiles: Sequence[Raster], target: Grid) -> NDArray[np.float64]:

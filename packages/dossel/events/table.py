@@ -16,12 +16,10 @@ from dossel.cube.grid import Box
 from dossel.cube.ground import (
     LON_LAT,
     aligned_box,
-    clipped,
-    covered,
+    area_mask,
     covering_box,
     hectares_at,
     north_up,
-    nudged,
     outline,
     place_name,
     projected,
@@ -30,7 +28,7 @@ from dossel.cube.labels.timing import Interval
 from dossel.cube.labels.years import YearLabels, find_year_map
 from dossel.cube.patches import Patches, find_patches
 from dossel.cube.rasters import Raster, inspect_raster
-from dossel.cube.regions import RegionPolygons
+from dossel.cube.regions import RegionPolygons, regions_at
 from dossel.cube.vectors import Shapes
 from dossel.errors import InputError
 from dossel.events.points import PointFeature
@@ -108,8 +106,7 @@ class EventFinder:
                     "their sums cannot be compared. Give tiles of one grid."
                 )
             fill = tile.nodata if feature.nodata is None else feature.nodata
-            tile = tile.keeping([index == feature.band for index in tile.indexes])
-            tiles.append(replace(tile, nodata=fill))
+            tiles.append(replace(tile.only(feature.band), nodata=fill))
         return RasterFeature(name, tiles, feature.classes)
 
     def find(self, progress: Progress) -> Generator[EventRows]:
@@ -118,10 +115,8 @@ class EventFinder:
 
     def _loss(self, box: Box) -> NDArray[np.uint16]:
         part = self.grid.part(box)
-        inside = (
-            True if self._outline is None else covered(clipped(self._outline, part), nudged(part))
-        )
-        years = self._map.read(part) if np.any(inside) else np.zeros(box.shape, np.uint16)
+        inside = area_mask(self._outline, part)
+        years = self._map.read(part) if inside.any() else np.zeros(box.shape, np.uint16)
         years[~(inside & (years >= self.years.start) & (years < self.years.stop))] = 0
         return years
 
@@ -140,10 +135,7 @@ class EventFinder:
             "area_ha": pixels * hectares_at(self.grid, *centres),
         }
         if self._regions or self._settings.region:
-            regions = np.full(len(patches), self._settings.region, object)
-            for name, shape in reversed(self._regions.items()):
-                regions[shapely.intersects(shape, inner)] = name
-            columns["region"] = regions
+            columns["region"] = regions_at(self._regions, inner, self._settings.region)
         if self._drivers and self._settings.drivers:
             codes, drivers = values_at(self._drivers, lon, lat), np.full(len(patches), None, object)
             for name, values in self._settings.drivers.classes.items():

@@ -16,6 +16,7 @@ from dossel.cube.grid import Box, Grid
 from dossel.cube.ground import LON_LAT, covered, nudged, outline, pixel_hectares, projected
 from dossel.cube.patches import Patches, find_patches
 from dossel.cube.rasters import Raster, read_patch
+from dossel.cube.regions import regions_at
 from dossel.cube.store.layout import SHARD
 from dossel.cube.vectors import Shapes, VectorFile
 from dossel.inference.results import SavedMap
@@ -107,9 +108,6 @@ class ClearingFinder:
     ) -> Clearings:
         entry, grid = self._map.entry, self._map.grid
         shapes = patches.on_ground(grid)
-        inner, regions = shapely.point_on_surface(shapes), np.full(len(patches), entry.tag, object)
-        for name, shape in reversed(list(entry.polygons.items())):
-            regions[shapely.intersects(shape, inner)] = name
         dates = [None, *entry.dates[-1:]] if len(entry.dates) < 2 else entry.dates
         columns = {
             "site": entry.site,
@@ -118,7 +116,7 @@ class ClearingFinder:
             "confidence": confidence.round(3),
             "first_date": dates[0],
             "last_date": dates[-1],
-            "region": regions,
+            "region": regions_at(entry.polygons, shapely.point_on_surface(shapes), entry.tag),
         }
         step = 100 * abs(grid.transform.a)
         return Clearings(pd.DataFrame(columns), projected(shapes, grid.crs, LON_LAT, step))

@@ -15,7 +15,7 @@ from shapely.geometry.base import BaseGeometry
 
 from dossel.chips.images import Frames, cube_frames
 from dossel.cube.grid import Box
-from dossel.cube.ground import pixel_positions, pixel_steps
+from dossel.cube.ground import LON_LAT, box_around, in_pixels, pixel_steps, projected
 from dossel.cube.store.folders import Place
 from dossel.cube.store.layout import Band, Cube
 from dossel.cube.store.record import load_cube
@@ -104,18 +104,17 @@ def add_outlines(
 
 
 def _view(outline: Outline, cube: Cube, bands: Sequence[str] | None) -> _View:
-    shape = shapely.transform(
-        outline.shape, lambda points: np.column_stack(pixel_positions(cube.grid, *points.T)[::-1])
-    )
-    if shape.geom_type == "Point":
-        corner = np.floor(shapely.get_coordinates(shape)[0])
-        shape = shapely.box(*corner, *corner + 1)
+    on_grid = projected(outline.shape, LON_LAT, cube.grid.crs, np.inf)
+    shape = in_pixels(on_grid, cube.grid)
     whole = shapely.box(0, 0, cube.grid.width, cube.grid.height)
     if not (np.isfinite(shape.bounds).all() and shapely.envelope(shape).centroid.within(whole)):
         raise InputError(
             f"{outline.id} lies outside {cube.folder}. Give the cube that it was mapped from, and "
             "its place in longitude and latitude."
         )
+    if shape.geom_type == "Point":
+        pixel = box_around(on_grid, cube.grid)
+        shape = shapely.box(pixel.left, pixel.top, pixel.right, pixel.bottom)
     names = pictures.shown_bands(own := [band.name for band in cube.bands], bands)
     if absent := {name.lower() for name in names} - {name.lower() for name in own}:
         raise InputError(f"--bands: {cube.folder} lacks {min(absent)}. It has {', '.join(own)}.")

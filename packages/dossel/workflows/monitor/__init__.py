@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dossel.alerts.ledger import DETECTED, FILE, Ledger
-from dossel.alerts.verdicts import settle
+from dossel.alerts.verdicts import count_hectares, settle
 from dossel.config.loading import PipelineSource, load_sites
 from dossel.cube.store.folders import Place
 from dossel.cube.store.layout import Cube
@@ -68,11 +68,13 @@ def monitor(
         cubes = {cube.site: cube for cube in map(load_cube, publish_cubes(staged))}
         answers = _answers(campaign)
         settle(ledger, answers)
+        count_hectares(ledger)
         for steps in unmapped_dates(cubes, ledger, watch.change.card.dates):
             forget_looks(steps, ledger)
             settle(ledger, answers)
             detect(steps, watch, ledger, workspace, setting)
             settle(ledger, answers)
+            count_hectares(ledger)
             ledger.save()
         attribute(watch, cubes, ledger, setting)
         ledger.save()

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from dossel.alerts.glance import Glance
 from dossel.alerts.ledger import DETECTED, REJECTED, Ledger
-from dossel.alerts.verdicts import box_around, second_look
-from dossel.cube.ground import LON_LAT, outline, projected
+from dossel.alerts.verdicts import second_look
+from dossel.cube.ground import LON_LAT, box_around, outline, projected
 from dossel.cube.store.layout import Cube, date_part
 from dossel.cube.vectors import Shapes
 from dossel.inference.clearings import ClearingFinder

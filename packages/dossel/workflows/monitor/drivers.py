@@ -9,9 +9,8 @@ from shapely.geometry.base import BaseGeometry
 
 from dossel.alerts.glance import Glance
 from dossel.alerts.ledger import REJECTED, Ledger
-from dossel.alerts.verdicts import box_around
 from dossel.cube.grid import Box
-from dossel.cube.ground import LON_LAT, reprojected
+from dossel.cube.ground import LON_LAT, box_around, reprojected
 from dossel.cube.store.layout import Cube
 from dossel.events.chips import chip_shape
 from dossel.inference.sweep import Strip, Sweeper
