@@ -6,6 +6,7 @@ import numpy as np
 import pyogrio.raw
 import pytest
 import shapely
+from PIL import Image
 
 import dossel
 from dossel import InputError
@@ -235,6 +236,25 @@ def test_dnbr_finds_the_real_california_fires(real_data, tmp_path):
     )
     assert 2 * (burnt & inside).sum() / (burnt.sum() + inside.sum()) > 0.85
     assert (tmp_path / "out/previews/HURST.jpg").exists()
+
+
+def test_a_mask_without_a_position_takes_its_images_pixels(tmp_path, labels_of):
+    Image.fromarray(np.array([[1, 2, 2, 1, 2, 1]], np.uint8)).save(tmp_path / "mask.png")
+    write_features(tmp_path / "area.gpkg", [pixel_box(0, 2, 1, 3)])
+    assert labels_of("mask.png", area="area.gpkg").tolist() == [1, 0, 1]
+    write_raster(tmp_path / "moved.tif", np.ones((3, 1, 6), np.uint16), utm(500_030))
+    with pytest.raises(InputError, match=r"no position on the ground.*Georeference it"):
+        labels_of("mask.png", ["image.tif", "moved.tif"])
+
+
+def test_real_png_masks_are_read_by_index_unless_their_size_is_wrong(real_data, labels_of):
+    def labels(folder, name):
+        home = real_data / "amazon-rgb-bragagnolo" / folder
+        return labels_of(str(home / f"masks/{name}.png"), str(home / f"images/{name}.tiff"))
+
+    assert (labels("validation", "Amazon_177.tiff_46") == 0).mean() == pytest.approx(0.274, 0.01)
+    with pytest.raises(InputError, match="512 rows x 515 columns, and the image 512 x 512"):
+        labels("training", "Amazon_181.tiff_34")
 
 
 def test_an_area_bounds_imagery_and_labels(tmp_path, labels_of):

@@ -81,15 +81,18 @@ class Raster:
         return replace(self.keeping([True] * (self.count - 1)), masked=True) if self.alpha else self
 
 
-def inspect_raster(source: Path | Address, assumed_crs: str | None) -> Raster:
+def inspect_raster(
+    source: Path | Address, assumed_crs: str | None, drawn_on: Grid | None = None
+) -> Raster:
+    """A file without any position, such as a PNG mask, takes the grid that it was `drawn_on`."""
     if isinstance(source, Path):
         streamed = str(source).startswith(STREAMED)
         source = Address(f"s3://{source.relative_to(STREAMED)}" if streamed else str(source))
     path = source
-    return path.read(lambda file: _inspect(path, file, assumed_crs))
+    return path.read(lambda file: _inspect(path, file, assumed_crs, drawn_on))
 
 
-def _inspect(path: Address, file: Any, assumed_crs: str | None) -> Raster:
+def _inspect(path: Address, file: Any, assumed_crs: str | None, drawn_on: Grid | None) -> Raster:
     if len(set(file.dtypes)) != 1 or file.dtypes[0].startswith("complex"):
         raise InputError(
             f"{path} must hold bands of one real type, and holds: "
@@ -97,21 +100,7 @@ def _inspect(path: Address, file: Any, assumed_crs: str | None) -> Raster:
         )
     if not path.remote:  # a cut-off download usually keeps its header and loses its last pixels
         file.read(window=Window(file.width - 1, file.height - 1, 1, 1))
-    crs = sys.intern(file.crs.to_wkt()) if file.crs else assumed_crs
-    if file.transform.is_identity or file.transform.is_degenerate:
-        raise InputError(
-            f"{path} has no position on the ground (transform {tuple(file.transform)[:6]}). "
-            "Layers are paired by position, never by shape: georeference it, for instance "
-            "with `gdal_translate -a_srs CRS -a_ullr WEST NORTH EAST SOUTH`."
-        )
-    if crs is None:
-        raise InputError(f"{path} has no CRS. Name it in data.crs, as in `crs: EPSG:32722`.")
-    if max(file.shape) > MAX_SIDE:
-        raise InputError(
-            f"{path} is {file.height} x {file.width} pixels, and a side may have "
-            f"{MAX_SIDE:,}. Divide it into several sites."
-        )
-    grid = Grid(crs, file.transform, file.height, file.width)
+    grid = _grid(path, file, assumed_crs, drawn_on)
     return Raster(
         path=path,
         grid=grid,
@@ -130,6 +119,31 @@ def _inspect(path: Address, file: Any, assumed_crs: str | None) -> Raster:
             if not name.endswith((".aux.xml", ".ovr")) and Path(name).is_file()
         ),
     )
+
+
+def _grid(path: Address, file: Any, assumed_crs: str | None, drawn_on: Grid | None) -> Grid:
+    if drawn_on and file.transform.is_identity:
+        if file.shape != drawn_on.box.shape:
+            raise InputError(
+                f"{path} has no position on the ground, so it must match its image pixel for "
+                f"pixel. It has {file.height} rows x {file.width} columns, and the image "
+                f"{drawn_on.height} x {drawn_on.width}. Crop it, or georeference it."
+            )
+        return drawn_on
+    if file.transform.is_identity or file.transform.is_degenerate:
+        raise InputError(
+            f"{path} has no position on the ground (transform {tuple(file.transform)[:6]}). "
+            "Georeference it, for instance with "
+            "`gdal_translate -a_srs CRS -a_ullr WEST NORTH EAST SOUTH`."
+        )
+    if (crs := sys.intern(file.crs.to_wkt()) if file.crs else assumed_crs) is None:
+        raise InputError(f"{path} has no CRS. Name it in data.crs, as in `crs: EPSG:32722`.")
+    if max(file.shape) > MAX_SIDE:
+        raise InputError(
+            f"{path} is {file.height} x {file.width} pixels, and a side may have "
+            f"{MAX_SIDE:,}. Divide it into several sites."
+        )
+    return Grid(crs, file.transform, file.height, file.width)
 
 
 def parse_crs(text: str | None) -> str | None:

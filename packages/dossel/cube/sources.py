@@ -154,7 +154,7 @@ class SourceFinder:
             for name, layer in (data.layers | site.layers).items()
             if self._wanted(name)
         ]
-        labels = self._labels(site, grid, periods, len(images))
+        labels = self._labels(site, grid, periods, images)
         return SiteSources(
             name=site.name,
             grid=grid,
@@ -221,9 +221,13 @@ class SourceFinder:
         return grid, outline
 
     def _labels(
-        self, site: Site, grid: Grid, periods: list[Period] | None, dates: int
+        self,
+        site: Site,
+        grid: Grid,
+        periods: list[Period] | None,
+        images: Sequence[FileDate | SceneDate],
     ) -> dict[int | None, LabelSet]:
-        data = self._data
+        data, dates = self._data, len(images)
         if data.pairs and not (periods and dates > 1):
             raise InputError(
                 f"Site {site.name}: data.pairs needs two dates or more, each of them known. Give "
@@ -231,7 +235,9 @@ class SourceFinder:
             )
         if not (site.labels and data.classes):
             return {}
-        finder = LabelFinder(site, data.classes, grid, self._folder, self._crs)
+        own = {file.grid for date in images if isinstance(date, FileDate) for file in date.files}
+        shared = own.pop() if len(own) == 1 else None
+        finder = LabelFinder(site, data.classes, grid, self._folder, self._crs, shared)
         if data.pairs and periods:
             return dict(finder.by_pair(periods).items())
         return {None: finder.stacked(periods, dates)}

@@ -75,6 +75,8 @@ class LabelFinder:
     grid: Grid
     folder: Path
     crs: str | None
+    image_grid: Grid | None
+    """The one grid of all the site's files, if they share one."""
 
     @property
     def _owner(self) -> str:
@@ -154,7 +156,7 @@ class LabelFinder:
                 places.append((path, file))
                 makers.append(self._from_polygons(file, label))
             elif path.suffix.lower() not in _SHAPEFILE_PARTS:
-                raster = inspect_raster(path, self.crs)
+                raster = inspect_raster(path, self.crs, self.image_grid)
                 places.append((path, raster.grid))
                 makers.append(self._from_raster(raster, label))
         if not makers:
