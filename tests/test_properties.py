@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import shapely
 from affine import Affine
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pyproj import Geod
 
@@ -106,6 +106,7 @@ def test_the_pixels_hectares_add_up_to_the_ellipsoids(grid):
 
 
 @given(seeds, sides, sides)
+@example(seed=1, height=1, width=8)  # an edge meets the corner of a block's rim
 def test_neighbouring_areas_share_out_each_pixel_whatever_the_blocks(seed, height, width):
     """Their borders run through pixel centres, and they are clipped first, as a build does."""
     rng, grid = np.random.default_rng(seed), Grid(UTM, utm(), 40, 40)
@@ -115,7 +116,7 @@ def test_neighbouring_areas_share_out_each_pixel_whatever_the_blocks(seed, heigh
     assert (whole != area_mask(rest, grid)).all()
     for box in grid.box.divide(height + 9, width + 9):
         part = grid.part(box)
-        assert (area_mask(clipped(area, part), part) == whole[box.slices]).all()
+        assert (area_mask(clipped(area, part, margin=2), part) == whole[box.slices]).all()
 
 
 @given(st.integers(1, 400), st.integers(1, 400), st.integers(16, 128), st.floats(0, 0.75))

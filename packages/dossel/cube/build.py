@@ -99,7 +99,7 @@ def plan_pieces(
     for box in cube.grid.box.divide(SHARD * down, SHARD * across):
         grid = cube.grid.part(box)
         near = sources.near(grid) if isinstance(sources, LabelSet) else sources
-        bounded = None if outline is None else clipped(outline, grid)
+        bounded = None if outline is None else clipped(outline, grid, margin=2)
         pieces.append(Piece(cube, time, box, near, bounded))
     return pieces
 

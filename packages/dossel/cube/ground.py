@@ -141,8 +141,12 @@ def area_mask(area: BaseGeometry | None, grid: Grid) -> NDArray[np.bool_]:
     return covered(clipped(area, grid), nudged(grid))
 
 
-def clipped(shape: BaseGeometry, grid: Grid) -> BaseGeometry:
-    return shapely.clip_by_rect(shape, *outline(grid).buffer(abs(grid.transform.a)).bounds)
+def clipped(shape: BaseGeometry, grid: Grid, margin: int = 1) -> BaseGeometry:
+    """What lies within a few pixels of the grid. To clip it again, take a smaller `margin`."""
+    # GEOS may keep the wrong side of an edge that meets a corner, so corners avoid round places.
+    across, down = (margin * abs(grid.transform.a) * math.sqrt(prime) for prime in (2, 3))
+    west, south, east, north = outline(grid).bounds
+    return shapely.clip_by_rect(shape, west - across, south - down, east + across, north + down)
 
 
 def nudged(grid: Grid) -> Grid:

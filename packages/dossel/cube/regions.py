@@ -50,7 +50,7 @@ def region_masks(
 ) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     """Each region's pixels. Regions may overlap, and a pixel then counts in each."""
     for name, shape in regions.items():
-        if not (part := clipped(shape, grid)).is_empty:
+        if not (part := clipped(shape, grid, margin=2)).is_empty:
             yield name, area_mask(part, grid)
 
 
