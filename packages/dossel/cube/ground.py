@@ -16,6 +16,7 @@ from dossel.cube.grid import Box, Grid
 
 LON_LAT = "OGC:CRS84"
 _AREA_NODES = 17
+_SLACK_PIXELS = 0.01  # an edge comes back from degrees a little beside its line
 _SQUARE_METRES_PER_HECTARE = 10_000
 
 
@@ -82,9 +83,18 @@ def covering_box(source: Grid, target: Grid, margin: int = 0) -> Box | None:
     if not len(points):
         return None
     columns, rows = ~source.transform @ tuple(points.T)
-    top, left = math.floor(rows.min()) - margin, math.floor(columns.min()) - margin
-    bottom, right = math.ceil(rows.max()) + margin, math.ceil(columns.max()) + margin
-    return source.box.intersection(Box(top, left, bottom - top, right - left))
+    return source.box.intersection(Box.around(rows, columns).grown(margin))
+
+
+def in_pixels(shape: BaseGeometry, grid: Grid) -> BaseGeometry:
+    """From the grid's CRS to its columns and rows."""
+    return shapely.affinity.affine_transform(shape, (~grid.transform).to_shapely())
+
+
+def box_around(shape: BaseGeometry, grid: Grid) -> Box:
+    """For a shape in the grid's CRS. The box may reach beyond the grid."""
+    left, top, right, bottom = in_pixels(shape, grid).bounds
+    return Box.around([top, bottom], [left, right], _SLACK_PIXELS)
 
 
 @lru_cache(maxsize=4096)
@@ -124,14 +134,19 @@ def covered(shape: BaseGeometry, grid: Grid, *, touched: bool = False) -> NDArra
     return burnt.view(bool)
 
 
-def covered_part(shape: BaseGeometry, grid: Grid) -> NDArray[np.bool_] | None:
-    """As `covered`, for a shape that may be far larger than the grid. None if it lies elsewhere."""
-    part = clipped(shape, grid)
-    return None if part.is_empty else covered(part, nudged(grid))
+def area_mask(area: BaseGeometry | None, grid: Grid) -> NDArray[np.bool_]:
+    """As `covered`, for an area that may be far larger than the grid. None is everywhere."""
+    if area is None:
+        return np.ones(grid.box.shape, bool)
+    return covered(clipped(area, grid), nudged(grid))
 
 
-def clipped(shape: BaseGeometry, grid: Grid) -> BaseGeometry:
-    return shapely.clip_by_rect(shape, *outline(grid).buffer(abs(grid.transform.a)).bounds)
+def clipped(shape: BaseGeometry, grid: Grid, margin: int = 1) -> BaseGeometry:
+    """What lies within a few pixels of the grid. To clip it again, take a smaller `margin`."""
+    # GEOS may keep the wrong side of an edge that meets a corner, so corners avoid round places.
+    across, down = (margin * abs(grid.transform.a) * math.sqrt(prime) for prime in (2, 3))
+    west, south, east, north = outline(grid).bounds
+    return shapely.clip_by_rect(shape, west - across, south - down, east + across, north + down)
 
 
 def nudged(grid: Grid) -> Grid:
@@ -187,6 +202,12 @@ def pixel_steps(grid: Grid) -> tuple[float, float]:
     return nominal if np.allclose(nominal, (down, across), 0.01) else (float(down), float(across))
 
 
+def geocentric(lon: NDArray[np.float64], lat: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Earth-centred metres along a last axis. In them, 180 degrees is a place like any other."""
+    project = _transformer("EPSG:4979", "EPSG:4978").transform
+    return np.stack(project(lon, lat, np.zeros_like(lon)), axis=-1)
+
+
 def _square_metres(
     grid: Grid, columns: NDArray[np.number], rows: NDArray[np.number]
 ) -> NDArray[np.float64]:
@@ -194,9 +215,7 @@ def _square_metres(
 
     def corner(right: int, down: int) -> NDArray[np.float64]:
         x, y = grid.transform @ tuple(np.array([columns + right, rows + down]))
-        lon, lat = _transformer(grid.crs, LON_LAT).transform(x, y)
-        to_geocentric = _transformer("EPSG:4979", "EPSG:4978").transform
-        return np.stack(to_geocentric(lon, lat, np.zeros_like(lon)), axis=-1)
+        return geocentric(*_transformer(grid.crs, LON_LAT).transform(x, y))
 
     spanned = np.cross(corner(1, 1) - corner(0, 0), corner(0, 1) - corner(1, 0))
     areas: NDArray[np.float64] = np.linalg.norm(spanned, axis=-1) / 2

@@ -11,9 +11,10 @@ from shapely.geometry.base import BaseGeometry
 from dossel.config.places import Regions
 from dossel.cube.bucket_files import local_file
 from dossel.cube.grid import Grid
-from dossel.cube.ground import covered_part, outline
-from dossel.cube.vectors import VectorFile, cell
+from dossel.cube.ground import area_mask, clipped, outline
+from dossel.cube.vectors import Shapes, VectorFile
 from dossel.errors import InputError
+from dossel.spelling import cell, plain, spellings
 
 
 class RegionPolygons:
@@ -25,7 +26,9 @@ class RegionPolygons:
         self.path = local_file(regions.file, folder)
         self._file = VectorFile(self.path, regions.layer, assumed_crs, key)
         self._column = self._file.column(regions.attribute, "attribute")
-        if None in map(cell, self._file.values(self._column)):
+        values = self._file.values(self._column)
+        self._names = spellings(map(str, values))
+        if None in map(cell, values):
             raise InputError(
                 f"{self.path}: a feature has no '{self._column}'. "
                 f"Fill it in, or name another column in {key}.attribute."
@@ -35,7 +38,7 @@ class RegionPolygons:
         """Each region's part over the grid, in the grid's CRS."""
         found = self._file.polygons([self._column], over=grid)
         found = found[shapely.intersects(outline(grid), found.shapes)]
-        names = np.array([str(name).strip() for name in found.columns[self._column]])
+        names = np.array([self._names[plain(str(name))] for name in found.columns[self._column]])
         return {
             str(name): shapely.union_all(shapely.make_valid(found.shapes[names == name]))
             for name in dict.fromkeys(names)
@@ -47,5 +50,15 @@ def region_masks(
 ) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     """Each region's pixels. Regions may overlap, and a pixel then counts in each."""
     for name, shape in regions.items():
-        if (mask := covered_part(shape, grid)) is not None:
-            yield name, mask
+        if not (part := clipped(shape, grid, margin=2)).is_empty:
+            yield name, area_mask(part, grid)
+
+
+def regions_at(
+    regions: Mapping[str, BaseGeometry], points: Shapes, elsewhere: str | None
+) -> NDArray[np.object_]:
+    """The first region that holds each point."""
+    names = np.full(len(points), elsewhere, object)
+    for name, shape in reversed(list(regions.items())):
+        names[shapely.intersects(shape, points)] = name
+    return names
