@@ -93,6 +93,15 @@ def test_cloud_is_reported_without_labels_or_torch_and_to_a_closed_pipe(tmp_path
     assert "65.0% valid, 25.0% cloud" in (tmp_path / "check.html").read_text()
 
 
+def test_pretraining_is_checked_without_its_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    sites = scenes.write_change_sites(tmp_path, {"a": None}, (64, 64))
+    path = scenes.write_pipeline(tmp_path, sites, sections={"task": "pretraining"})
+    assert "100.0% valid" in check(path).sites["a"]["2020-08-01"]
+    with pytest.raises(InputError, match="contrasts seasons"):
+        check(path, overrides={"data.sites.0.images": "a/2019*"})
+
+
 def test_chips_are_counted_by_split_and_a_broken_one_is_named(tmp_path):
     rows = chips.coloured(tmp_path, 30)
     rows = [row | {"split": "test" if row["name"] < 6 else "train"} for row in rows]

@@ -4,7 +4,6 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-import rasterio
 from PIL import Image
 
 import dossel
@@ -127,10 +126,10 @@ def test_a_mask_without_a_position_takes_its_images_if_their_sizes_agree(data):
         scenes.write_raster(data / f"images/{name}.tif", IMAGE, scenes.utm(9000 * ord(name)))
         (data / "masks").mkdir(exist_ok=True)
         Image.fromarray(mask).save(data / f"masks/{name}_mask.png")
-    assert list(drafted(data).questions) == ["data.sites.1.labels"]
-    with rasterio.open(data.parent / "p-masks/a.vrt") as file:
-        assert (file.transform, file.crs) == (scenes.utm(9000 * ord("a")), scenes.UTM)
-        np.testing.assert_array_equal(file.read(1), MASK)
+    found = drafted(data)
+    assert list(found.questions) == ["data.sites.1.labels"]
+    mended = dossel.load_pipeline(found.pipeline, {"data.sites.1.labels": "masks/a_mask.png"})
+    assert counts(mended) == (2 * np.bincount(MASK.ravel())).tolist()
 
 
 def test_products_bring_their_sensor_bands_and_dates(data):

@@ -8,8 +8,7 @@ from functools import partial
 import numpy as np
 
 from dossel.config.schema import Pipeline
-from dossel.cube.grid import Box
-from dossel.cube.ground import aligned_box, covered, grid_name, nudged, place_name
+from dossel.cube.ground import aligned_box, area_mask, grid_name, place_name
 from dossel.cube.scenes.composite import SceneDate
 from dossel.cube.sources import SiteSources
 from dossel.cube.store.folders import Folder
@@ -149,7 +148,9 @@ def _described(built: _Built, position: int) -> dict[str, str]:
     files += [file for labels in site.labels.values() for file in labels.rasters]
     if moved := [file.path.name for file in files if not aligned_box(file.grid, site.grid)]:
         rows["Resampled"] = listing(list(dict.fromkeys(moved)), 3)
-    inside = sum(_pixels_inside(site, box) for box in site.blocks) or 1
+    inside = (
+        sum(int(area_mask(site.outline, site.grid.part(box)).sum()) for box in site.blocks) or 1
+    )
     for time, day in enumerate(cube.dates):
         rows[day or f"Date {time + 1}"] = _date_described(site, cube, time, inside)
     for survey in (one for one in built.surveys if one.site == site.name and one.cube.labelled):
@@ -164,12 +165,6 @@ def _described(built: _Built, position: int) -> dict[str, str]:
         named = (f"{split.key} {dealt[split] / dealt.sum():.0%}" for split in Split if dealt[split])
         rows["Split"] = ", ".join(named)
     return rows
-
-
-def _pixels_inside(site: SiteSample, box: Box) -> int:
-    if site.outline is None:
-        return math.prod(box.shape)
-    return int(covered(site.outline, nudged(site.grid.part(box))).sum())
 
 
 def _date_described(site: SiteSample, cube: Cube, time: int, inside: int) -> str:
@@ -194,8 +189,8 @@ def _notes(pipeline: Pipeline, built: _Built) -> list[str]:
             "and a run deals its plots anew. --whole reads all."
         )
     if not built.ground:
-        unlabelled = "No site has labels, so this serves `cube build` and `predict`, and not `run`."
-        return notes + [unlabelled] * (pipeline.task == "segmentation")
+        unlabelled = "With no labels to learn, this serves `cube build` and `predict`, not `run`."
+        return notes + [unlabelled] * (pipeline.task != "pretraining")
     pixels, splits, classes = built.ground.pixels, built.ground.splits, list(built.sites[0].classes)
     tested = [survey for survey in built.ground.surveys if Split.TEST in splits[survey.site]]
     notes += ground_notes(pixels, classes)

@@ -41,20 +41,18 @@ def init(folder: Place, out: Place | None = None, *, progress: bool = True) -> D
     path = Path(out or "").expanduser()
     if path.suffix.lower() not in _YAML:
         path /= f"{as_name(root.name)}.yaml"
-    _refuse_existing(path)
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists, and is left as it is. Give a new file with --out.")
 
-    files, draft = list_files(root), Draft(root, Path(os.path.abspath(path)))
+    files, draft = list_files(root), Draft(root)
     if not (draft_chips(draft, files) or draft_sites(draft, files, Progress(show=progress))):
         raise InputError(
             f"{root} holds nothing to write a pipeline for. Give a folder with georeferenced "
             "GeoTIFFs, Landsat or Sentinel-2 products, or chips and a CSV table that names them."
             + "".join(f"\n{note}" for note in draft.notes)
         )
-    for beside in draft.files:
-        _refuse_existing(beside)
     try:
-        for file, text in {path: _whole_text(draft), **draft.files}.items():
-            _create(file, text)
+        _create(path, _whole_text(draft, Path(os.path.abspath(path))))
         with suppress(FileExistsError):  # it serves all the pipelines beside it
             _create(path.with_name(SCHEMA_FILE), schema_text())
     except OSError as error:
@@ -65,24 +63,19 @@ def init(folder: Place, out: Place | None = None, *, progress: bool = True) -> D
     return Drafted(path, draft.found, draft.questions, draft.notes)
 
 
-def _refuse_existing(path: Path) -> None:
-    if os.path.lexists(path):
-        raise InputError(f"{path} exists, and is left as it is. Give a new file with --out.")
-
-
 def _create(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
 
 
-def _whole_text(body: Draft) -> str:
-    head, home = Draft(body.root, body.path), body.path.parent
+def _whole_text(body: Draft, path: Path) -> str:
+    head, home = Draft(body.root), path.parent
     head.comment(f"yaml-language-server: $schema={SCHEMA_FILE}")
     head.comment(f"`dossel init` found {body.found}.", *body.notes)
     blanks = f"Replace each {BLANK}. " * bool(body.questions)
     head.comment(f"{blanks}`dossel check` shows what a run would use.")
-    head.put("name", as_name(body.path.stem))
+    head.put("name", as_name(path.stem))
     if body.root != home:
         root = body.root.relative_to(home) if body.root.is_relative_to(home) else body.root
         head.put("root", str(root), "The paths below start here.")

@@ -21,13 +21,9 @@ _DATE = re.compile(r"\d{4}(-\d\d){0,2}")
 class Draft:
     root: Path
     """The folder that was looked at."""
-    path: Path
-    """Where the pipeline will lie."""
     found: str = ""
     lines: list[str] = field(default_factory=list)
     questions: dict[str, str] = field(default_factory=dict)
-    files: dict[Path, str] = field(default_factory=dict)
-    """Others to write beside it."""
     _remarks: list[str] = field(default_factory=list)
     _left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     _parents: list[str] = field(default_factory=list)

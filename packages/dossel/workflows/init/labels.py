@@ -1,19 +1,17 @@
 """Gives each place its label files, and writes what their values may mean."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from xml.etree.ElementTree import Element, SubElement, tostring
 
 import shapely
 from shapely.geometry.base import BaseGeometry
 
 from dossel.config.values import parse_period
 from dossel.errors import listing
-from dossel.workflows.init.draft import Draft, as_name, counted
+from dossel.workflows.init.draft import Draft, counted
 from dossel.workflows.init.files import dates_in, words
 from dossel.workflows.init.layers import MOST_LABEL_VALUES, PolygonLayer, RasterFile
 from dossel.workflows.init.takes import SAME_GROUND, Place, overlap
@@ -232,28 +230,15 @@ def _told(columns: dict[str, list[object]]) -> list[str]:
 
 
 def _write_mask(draft: Draft, place: Place, mask: RasterFile) -> None:
-    """Dossel pairs layers by position alone, so the mask gets its image's in a file of its own."""
     image = place.takes[0].file
     assert image
-    if mask.grid.box != image.grid.box:
-        sizes = ("{} x {}".format(*file.grid.box.shape) for file in (mask, image))
-        return draft.ask(
-            "labels",
-            "Georeference the mask and give that file, or remove this site.",
-            "{} has no position, and is {} pixels where its image is {}.".format(mask.path, *sizes),
-        )
-    path = draft.path.with_name(f"{as_name(draft.path.stem)}-masks") / f"{place.name}.vrt"
-    size = {"rasterXSize": str(image.grid.width), "rasterYSize": str(image.grid.height)}
-    dataset = Element("VRTDataset", size)
-    SubElement(dataset, "SRS").text = image.grid.crs
-    SubElement(dataset, "GeoTransform").text = ",".join(map(repr, image.grid.transform.to_gdal()))
-    source = SubElement(SubElement(dataset, "VRTRasterBand", dataType="Float32"), "SimpleSource")
-    relative = os.path.relpath((draft.root / mask.path).resolve(), path.parent.resolve())
-    SubElement(source, "SourceFilename", relativeToVRT="1").text = relative
-    draft.files[path] = tostring(dataset, "unicode")
-    draft.remark(
-        "Masks without a position are laid on the images of their name and size, by the files in "
-        f"{path.parent.name}."
+    if mask.grid.box == image.grid.box:
+        told = "It has no position, and is laid on the image of its name and size."
+        draft.put("labels", str(mask.path), told)
+        return
+    sizes = ("{} x {}".format(*file.grid.box.shape) for file in (mask, image))
+    draft.ask(
+        "labels",
+        "Crop or georeference the mask and give that file, or remove this site.",
+        "{} has no position, and is {} pixels where its image is {}.".format(mask.path, *sizes),
     )
-    shown = path.relative_to(draft.root) if path.is_relative_to(draft.root) else path
-    return draft.put("labels", str(shown), f"It lays {mask.path} on the image.")

@@ -61,7 +61,9 @@ def draft_sites(draft: Draft, files: Sequence[PurePosixPath], progress: Progress
         _write_crs(draft, [path for path in lacking if path in used], crs)
         if labelled:
             write_classes(draft, [found for _, found in sites])
-        if any(by_pair(*site) for site in sites):
+        counts = [len(place.dates) for place, _ in sites]
+        series = not labelled and min(counts) > 1 and max(counts) > 2
+        if series or any(by_pair(*site) for site in sites):
             draft.put("pairs", "consecutive", "Each two neighbouring dates are a sample.")
         _write_sites(draft, sites, labelled)
     return True
