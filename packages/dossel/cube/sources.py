@@ -81,27 +81,33 @@ class SiteSources:
 
     def cube(self, folder: Folder) -> Cube:
         """The handle that the cube will have. Its fingerprints take a pass over plain files."""
-        days = [
-            str(self.periods[t].first) if self.periods else None for t in range(len(self.dates))
-        ]
         layout = self.grid, self.bands, self.outline and self.outline.wkb_hex
         parts = {
             date_part(time): fingerprint(
                 [layout, day, date.imagery.identity(), [one.identity() for one in date.layers]]
             )
-            for time, (day, date) in enumerate(zip(days, self.dates, strict=True))
+            for time, (day, date) in enumerate(zip(self.days, self.dates, strict=True))
         }
         for time, labels in self.labels.items():
             ends = (0, len(self.dates) - 1) if time is None else (time - 1, time)
             imagery = [parts[date_part(end)] for end in ends if labels.follows_imagery]
             identity = [layout, list(self.classes), labels.identity(), imagery]
             parts[label_part(time)] = fingerprint(identity)
+        return self.handle(folder, parts)
+
+    @property
+    def days(self) -> list[str | None]:
+        return [
+            str(self.periods[t].first) if self.periods else None for t in range(len(self.dates))
+        ]
+
+    def handle(self, folder: Folder, parts: dict[str, str]) -> Cube:
         return Cube(
             site=self.name,
             folder=folder,
             grid=self.grid,
             bands=tuple(self.bands),
-            all_dates=tuple(days),
+            all_dates=tuple(self.days),
             classes=tuple(self.classes),
             paired=self.paired,
             counted=isinstance(self.dates[0].imagery, SceneDate),
@@ -154,7 +160,7 @@ class SourceFinder:
             for name, layer in (data.layers | site.layers).items()
             if self._wanted(name)
         ]
-        labels = self._labels(site, grid, periods, len(images))
+        labels = self._labels(site, grid, periods, images)
         return SiteSources(
             name=site.name,
             grid=grid,
@@ -221,9 +227,13 @@ class SourceFinder:
         return grid, outline
 
     def _labels(
-        self, site: Site, grid: Grid, periods: list[Period] | None, dates: int
+        self,
+        site: Site,
+        grid: Grid,
+        periods: list[Period] | None,
+        images: Sequence[FileDate | SceneDate],
     ) -> dict[int | None, LabelSet]:
-        data = self._data
+        data, dates = self._data, len(images)
         if data.pairs and not (periods and dates > 1):
             raise InputError(
                 f"Site {site.name}: data.pairs needs two dates or more, each of them known. Give "
@@ -231,7 +241,9 @@ class SourceFinder:
             )
         if not (site.labels and data.classes):
             return {}
-        finder = LabelFinder(site, data.classes, grid, self._folder, self._crs)
+        own = {file.grid for date in images if isinstance(date, FileDate) for file in date.files}
+        shared = own.pop() if len(own) == 1 else None
+        finder = LabelFinder(site, data.classes, grid, self._folder, self._crs, shared)
         if data.pairs and periods:
             return dict(finder.by_pair(periods).items())
         return {None: finder.stacked(periods, dates)}

@@ -1,6 +1,5 @@
 """Polygons and their columns from vector files, in any CRS."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -16,6 +15,7 @@ from dossel.cube.ground import LON_LAT, crs_name, outline, projected, spans_anti
 from dossel.cube.store.folders import DiskFolder, storage_faults
 from dossel.errors import InputError, listing, suggest
 from dossel.fingerprints import file_stamp
+from dossel.spelling import cell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,16 +25,6 @@ _SMALL_FILE_BYTES = 64 * 2**20
 _POLYGON = 3
 
 type Shapes = NDArray[np.object_]
-type Cell = float | str | None
-
-
-def cell(value: object) -> Cell:
-    """A column's value as it is compared: 7, 7.0 and "07" are one value, and case plays no part."""
-    text = "" if value is None else str(value).strip()
-    try:
-        return None if math.isnan(number := float(text)) else number
-    except ValueError:
-        return None if text in ("", "NaT") else text.casefold()
 
 
 @dataclass(frozen=True)
@@ -77,6 +67,13 @@ class VectorFile:
         if extent is None or not np.isfinite(extent).all():
             return True  # an empty file says that nothing happened
         return bool(outline(grid, self.crs).envelope.intersects(shapely.box(*extent)))
+
+    def summary(self) -> tuple[int, shapely.Polygon | None]:
+        """Its features, and their extent unless they are points or lines."""
+        header = _header(self._source)
+        flat = any(kind in header["geometry_type"] for kind in ("Point", "Line"))
+        empty = flat or not header["features"]
+        return header["features"], None if empty else shapely.box(*header["total_bounds"])
 
     def values(self, column: str) -> list[Any]:
         """The distinct values of a column, in the whole file."""
