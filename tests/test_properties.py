@@ -107,6 +107,7 @@ def test_the_pixels_hectares_add_up_to_the_ellipsoids(grid):
 
 @given(seeds, sides, sides)
 @example(seed=1, height=1, width=8)  # an edge meets the corner of a block's rim
+@example(seed=508, height=1, width=8)  # an edge falls two rows in each column
 def test_neighbouring_areas_share_out_each_pixel_whatever_the_blocks(seed, height, width):
     """Their borders run through pixel centres, and they are clipped first, as a build does."""
     rng, grid = np.random.default_rng(seed), Grid(UTM, utm(), 40, 40)

@@ -151,7 +151,8 @@ def clipped(shape: BaseGeometry, grid: Grid, margin: int = 1) -> BaseGeometry:
 
 def nudged(grid: Grid) -> Grid:
     """A border that runs exactly through pixel centres would give them to both its sides."""
-    return replace(grid, transform=grid.transform @ Affine.translation(1e-5, 2e-5))
+    aside = Affine.translation(1e-5, 1e-5 * math.sqrt(5))  # along no line through two centres
+    return replace(grid, transform=grid.transform @ aside)
 
 
 def pixel_hectares(grid: Grid) -> NDArray[np.float64]:
