@@ -54,6 +54,7 @@ def test_numbers_are_read_in_the_tables_own_manner(tmp_path, rows, expected):
         (";b\n830;0,5\n12.500;1", "line 3: Loss area is '12.500'.*decimals or thousands"),
         (',b\n"12,500"\n830', "line 2: Loss area is '12,500'.*decimals or thousands"),
         (";b\n1,5\n2,5\n1.234", "line 4.*one decimal mark"),
+        (",b\n1.234.5", "line 2.*Give a number"),
         (",b\n1\ninf", "line 3.*Give a number"),
         (",LOSS AREA\n1,2", "two columns named loss_area"),
     ],

@@ -67,8 +67,9 @@ class Table:
             return text
         text = text.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
         doubtful, settled = text.str.fullmatch(_DECIMALS_OR_THOUSANDS), high < 1000
-        for gap in " ,.":
-            grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:[{gap}]\d{{3}})+(?:[.,]\d+)?")
+        for gap, marks in (" ", ".,"), (",", "."), (".", ","):
+            pattern = rf"[-+]?[1-9]\d{{0,2}}(?:[{gap}]\d{{3}})+(?:[{marks}]\d+)?"
+            grouped = text.str.fullmatch(pattern)
             if (grouped & ~doubtful).any():
                 text, settled = text.mask(grouped, text.str.replace(gap, "")), True
         marked = {mark: text.str.contains(mark, regex=False) for mark in ".,"}
