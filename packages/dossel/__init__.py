@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dossel.workflows.compare import compare
     from dossel.workflows.cubes import build_cubes
     from dossel.workflows.demo import demo
+    from dossel.workflows.demo.studies import studies
     from dossel.workflows.events import find_events
     from dossel.workflows.fetch import fetch
     from dossel.workflows.init import init
@@ -63,6 +64,7 @@ __all__ = [
     "predict",
     "retrain",
     "run",
+    "studies",
     "tune",
 ]
 
@@ -92,6 +94,7 @@ _HOMES = {
     "predict": "workflows.predict",
     "retrain": "workflows.retrain",
     "run": "workflows.run",
+    "studies": "workflows.demo.studies",
     "tune": "workflows.tune",
 }
 

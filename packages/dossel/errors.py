@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -34,3 +35,8 @@ def without_credentials(text: str) -> str:
     """Drop the user, password and query from each URL in a message, and from bare file names."""
     text = re.sub(r"(\w://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s'\"]*)?", r"\1\2", text)
     return re.sub(r"\?[\w-]+=[^\s'\"]*", "", text)
+
+
+def require_extra(extra: str, module: str, user: str) -> None:
+    if not find_spec(module):
+        raise InputError(f"{user} needs {module}. Install it with `pip install 'dossel[{extra}]'`.")

@@ -12,7 +12,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from dossel.errors import InputError
+from dossel.errors import InputError, require_extra
 from dossel_crowd import schema
 
 _WAIT_SECONDS = 30
@@ -34,6 +34,7 @@ def postgres_url(text: str) -> sa.URL:
             "--database is no PostgreSQL URL. Write it as postgresql://USER@HOST/DATABASE, or "
             "leave it out for SQLite."
         )
+    require_extra("postgres", "psycopg", "A PostgreSQL database")
     return url.set(drivername="postgresql+psycopg")
 
 

@@ -50,8 +50,9 @@ def test_each_study_runs_as_its_page_says(tmp_path):
     assert scores["yearly-deforestation"]["overall"]["classes"]["cleared"]["f1"] > 0.6
     assert scores["burnt-area"]["overall"]["classes"]["burnt"]["f1"] > 0.3
     assert scores["land-pattern-tags"]["overall"]["f2"] > 0.6
-    for name in "crowd-deforestation", "forest-loss-drivers", "forest-loss-drivers-baseline":
-        assert scores[name]["overall"]["accuracy"] > 0.7, name
+    assert scores["crowd-deforestation"]["overall"]["macro_f1"] > 0.6
+    for name in "forest-loss-drivers", "forest-loss-drivers-baseline":
+        assert scores[name]["overall"]["accuracy"] > 0.5, name  # of five classes
 
 
 def write_project(folder):

@@ -63,6 +63,10 @@ def make_parser() -> ArgumentParser:
     )
     demo.set_defaults(command=commands.demo)
 
+    studies = jobs.add_parser("studies", help="copy the studies' pipelines, with simulated data")
+    studies.add_argument("folder", type=Path, metavar="FOLDER")
+    studies.set_defaults(command=commands.studies)
+
     init = jobs.add_parser("init", help="write a pipeline for a folder of imagery and labels")
     init.add_argument("folder", type=Path, metavar="FOLDER", help="it is only read")
     init.add_argument(

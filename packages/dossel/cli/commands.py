@@ -27,6 +27,11 @@ def demo(options: Namespace) -> str:
     return f"{_summary(results)}\n\n{_alerts(demo_loop(Path(results.out)))}"
 
 
+def studies(options: Namespace) -> str:
+    folder = dossel.studies(options.folder)
+    return as_table({"Pipelines": str(folder), "Simulated data": str(folder / "simulated")})
+
+
 def init(options: Namespace) -> str:
     drafted = dossel.init(options.folder, options.out)
     lines = [f"Found {drafted.found}.", *drafted.notes, f"Wrote {drafted.pipeline}"]

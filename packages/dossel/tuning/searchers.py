@@ -4,14 +4,13 @@ import logging
 import random
 import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Any, Protocol
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.trial import TrialState
 
-from dossel.errors import InputError, suggest
+from dossel.errors import InputError, require_extra, suggest
 from dossel.fingerprints import fingerprint
 from dossel.tuning.space import MOST_GRID_POINTS, Choice, Dimension, Draws, Space
 from dossel.tuning.trials import Trial
@@ -76,10 +75,8 @@ def check_search(search: str, space: Space, origin: str) -> None:
             f"{origin} has a range without steps, or over {MOST_GRID_POINTS:,} points, so it is "
             "no grid. Use choice, randint, quniform and qloguniform, or --search tpe."
         )
-    if search == "nni" and not find_spec("nni"):
-        raise InputError(
-            "--search nni needs NNI. Install it with `pip install '.[nni]'` in Dossel's folder."
-        )
+    if search == "nni":
+        require_extra("nni", "nni", "--search nni")
 
 
 def _identity(settings: dict[str, Any]) -> str:

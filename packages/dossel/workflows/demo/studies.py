@@ -13,13 +13,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
-from pyproj import Transformer
 from scipy import ndimage
 
 from dossel.cube.store.folders import DiskFolder, storage_faults
 from dossel.errors import InputError
 from dossel.workflows.demo.landscape import (
-    CRS,
+    FOREST,
     NEW_CLEARING,
     OLD_CLEARING,
     Land,
@@ -98,22 +97,25 @@ def _write_products(root: Path, study: str, days: Sequence[str]) -> None:
 def _write_chips(folder: Path) -> None:
     land = Land.of(rng := np.random.default_rng(30), 0)
     stored, hidden = land.scene(rng, land.labels == NEW_CLEARING)
-    picture, degrees = true_colour(stored), Transformer.from_crs(CRS, 4326)
+    picture = true_colour(stored)
     tags = {"agriculture": land.labels == OLD_CLEARING, "slash_burn": land.labels == NEW_CLEARING}
     tags |= {"water": land.river, "partly_cloudy": hidden}
     tagged, judged, driven = [], [], []
     for number, (top, left) in enumerate(product(range(80, 560, _CHIP), repeat=2)):
         at = slice(top, top + _CHIP), slice(left, left + _CHIP)
         seen = [name for name, mask in tags.items() if mask[at].mean() > 0.03]
-        latitude, longitude = degrees.transform(*land.transform @ (left, top))
-        place = {"latitude": latitude, "longitude": longitude}
+        place = {"latitude": rng.uniform(-12, 0), "longitude": rng.uniform(-70, -50)}
         _save(picture[at], folder / f"planet/train-jpg/train_{number}.jpg")
         tagged.append({"image_name": f"train_{number}", "tags": " ".join(["primary", *seen])})
         _save(picture[at], folder / f"crowd/{number}.png")
-        judged.append({"image": f"{number}.png", "label": int("agriculture" in seen), **place})
+        judged.append(
+            {"image": f"{number}.png", "label": (land.labels[at] != FOREST).mean(), **place}
+        )
         driven.append(_write_event(picture[at], number, folder / "curtis_v5", rng) | place)
     pd.DataFrame(tagged).to_csv(folder / "planet/train_v2.csv", index=False)
-    pd.DataFrame(judged).to_csv(folder / "crowd/chips.csv", index=False)
+    crowd = pd.DataFrame(judged)
+    crowd["label"] = (crowd["label"] > crowd["label"].median()).astype(int)
+    crowd.to_csv(folder / "crowd/chips.csv", index=False)
     for split, rows in pd.DataFrame(driven).groupby("split"):
         rows.drop(columns="split").to_csv(folder / f"curtis_v5/{split}_v5.csv", index=False)
 
