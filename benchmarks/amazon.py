@@ -27,7 +27,7 @@ from dossel.inference.journal import Journal
 from dossel.inference.tiles import tile_groups
 from dossel.sampling.survey import CELL, survey_part, survey_parts
 from dossel.workflows.cubes import find_all_sources
-from dossel.workflows.study import design_study
+from dossel.workflows.site_models.study import design_study
 
 SIDE = round(math.sqrt(5e6 * 1e6) / 30)
 _MEASURED_SIDE = 4 * SHARD

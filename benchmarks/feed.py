@@ -23,7 +23,7 @@ from dossel.parallel import usable_cores
 from dossel.training.device import choose_device, keep_freed_memory
 from dossel.training.feed import WindowFeed
 from dossel.training.team import Team
-from dossel.workflows.fitting import block_readers
+from dossel.workflows.common.fitting import block_readers
 
 SIDE, WINDOW, BATCH = 4096, 256, 16
 # Long enough that what either side has read ahead when the clock starts counts for little.

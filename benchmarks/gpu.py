@@ -29,7 +29,7 @@ from dossel.training.device import choose_device, repeatable
 from dossel.training.step import Stepper
 from dossel.training.task import Batch
 from dossel.training.team import Team
-from dossel.workflows.fitting import TrainingJob
+from dossel.workflows.common.fitting import TrainingJob
 
 BATCH, EPOCHS = 16, 6
 

@@ -25,7 +25,7 @@ from dossel.parallel import Threads
 from dossel.progress import Progress
 from dossel.training.device import Device, choose_device, repeatable
 from dossel.training.inputs import as_inputs, levelled
-from dossel.workflows.sites import survey_samples
+from dossel.workflows.site_models.sites import survey_samples
 
 SIDE, _SMALL_SIDE = 7700, 1568
 _TILING = Map()

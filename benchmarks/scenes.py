@@ -8,8 +8,8 @@ import dossel
 from dossel.cube.store.record import load_cube
 from dossel.progress import Progress
 from dossel.workflows.cubes import find_all_sources
-from dossel.workflows.sites import survey_sites
-from dossel.workflows.study import design_study
+from dossel.workflows.site_models.sites import survey_sites
+from dossel.workflows.site_models.study import design_study
 
 BANDS = ["coastal", "blue", "green", "red", "nir", "swir1", "swir2"]
 TRANSFORM = Affine(30, 0, 400_000, 0, -30, 9_300_000)

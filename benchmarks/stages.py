@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dossel.config.schema import Compute
 from dossel.cube.store.folders import open_folder
 from dossel.progress import Progress
-from dossel.workflows.compute import Workers
-from dossel.workflows.fitting import Trainer
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.fitting import Trainer
+from dossel.workflows.common.stages import Setting
+from dossel.workflows.common.workspace import open_workspace
 from dossel.workflows.run import examine
-from dossel.workflows.stages import Setting
-from dossel.workflows.workspace import open_workspace
 
 
 @contextmanager

@@ -16,8 +16,8 @@ import dossel
 from dossel.cube.store.record import load_cube
 from dossel.progress import Progress
 from dossel.workflows.cubes import find_all_sources
-from dossel.workflows.sites import survey_sites
-from dossel.workflows.study import design_study
+from dossel.workflows.site_models.sites import survey_sites
+from dossel.workflows.site_models.study import design_study
 
 UTM = "EPSG:32722"
 WEST, NORTH = 500_000, 9_300_000

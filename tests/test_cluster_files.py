@@ -15,7 +15,7 @@ from dossel import InputError
 from dossel.cli.arguments import make_parser
 from dossel.cube.store.folders import DiskFolder
 from dossel.distributed.cluster import Cluster
-from dossel.workflows.cluster_checks import check_out, unseen_input
+from dossel.workflows.common.cluster_checks import check_out, unseen_input
 
 ROOT = Path(__file__).parents[1]
 MANIFESTS = [

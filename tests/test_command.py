@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dossel.cli import main
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.common.workspace import open_workspace
 from tests import scenes
 
 

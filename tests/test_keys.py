@@ -11,7 +11,7 @@ import dossel
 from dossel import InputError
 from dossel.config.loading import write_runnable
 from dossel.models.registry import model_names
-from dossel.workflows.idle import load_for_run, refuse_idle_keys
+from dossel.workflows.common.idle import load_for_run, refuse_idle_keys
 from tests.test_docs import ROOT
 
 SHIPPED = sorted((ROOT / "pipelines").glob("*.yaml"))

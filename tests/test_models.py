@@ -13,7 +13,7 @@ import dossel
 from dossel import InputError
 from dossel.inference.mapper import _by_majority, _probabilities
 from dossel.models.registry import Architecture, Fitted, family, model_names
-from dossel.models.slim import Committee
+from dossel.models.segmentation.slim import Committee
 from dossel.models.weights import widened_stem
 from dossel.training.device import choose_device
 from tests import scenes

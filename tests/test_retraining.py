@@ -13,7 +13,7 @@ from dossel.evaluation.metrics import scores_of
 from dossel.evaluation.promotion import Verdict
 from dossel.sampling.pinned_ground import split_ground
 from dossel.sampling.splits import Split
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.common.workspace import open_workspace
 from tests import chips, growing, scenes
 
 
@@ -85,7 +85,7 @@ def test_a_verdict_that_a_kill_kept_from_taking_effect_is_carried_out(tmp_path, 
 
     pipeline = growing.write_round(tmp_path, 1)
     with monkeypatch.context() as patch:
-        patch.setattr("dossel.workflows.workspace.Workspace.publish_in", killed)
+        patch.setattr("dossel.workflows.common.workspace.Workspace.publish_in", killed)
         with pytest.raises(KeyboardInterrupt):
             retrain(pipeline)
     assert (retrain(pipeline).out / "decision.json").exists()

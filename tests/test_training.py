@@ -17,7 +17,7 @@ from dossel.training.optimisers import Schedule
 from dossel.training.segmentation import Segmentation
 from dossel.training.task import Batch
 from dossel.training.team import Team
-from dossel.workflows.fitting import TrainingJob
+from dossel.workflows.common.fitting import TrainingJob
 from tests import scenes
 
 ON_GPU = torch.cuda.is_available()

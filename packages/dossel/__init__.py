@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dossel.workflows.check import check
     from dossel.workflows.chips import cut_chips
     from dossel.workflows.clearings import find_clearings
+    from dossel.workflows.common.results import Results
     from dossel.workflows.compare import compare
     from dossel.workflows.cubes import build_cubes
     from dossel.workflows.demo import demo
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from dossel.workflows.inventory import list_inputs
     from dossel.workflows.monitor import monitor
     from dossel.workflows.predict import predict
-    from dossel.workflows.results import Results
     from dossel.workflows.retrain import retrain
     from dossel.workflows.run import run
     from dossel.workflows.tune import tune
@@ -72,7 +72,7 @@ __all__ = [
 _HOMES = {
     "ChipPipeline": "config.chips",
     "Pipeline": "config.schema",
-    "Results": "workflows.results",
+    "Results": "workflows.common.results",
     "build_cubes": "workflows.cubes",
     "champion": "workflows.champions",
     "check": "workflows.check",

@@ -108,7 +108,9 @@ class TestOnOneRay:
                 seed = self.prepared.pipeline.train.seed
                 if seed == 1:  # as the kernel ends a process that takes too much
                     os.kill(os.getpid(), signal.SIGKILL)
-                greedy = patch("dossel.workflows.fitting.train", lambda *_, **__: torch.ones(2**50))
+                greedy = patch(
+                    "dossel.workflows.common.fitting.train", lambda *_, **__: torch.ones(2**50)
+                )
                 with greedy if seed == 2 else nullcontext():
                     return TrialWork.__call__(self, report)
 

@@ -19,7 +19,7 @@ from dossel.training.segmentation import Segmentation
 from dossel.training.step import Stepper
 from dossel.training.task import Batch
 from dossel.training.team import Team
-from dossel.workflows.fitting import TrainingJob
+from dossel.workflows.common.fitting import TrainingJob
 from tests import chips, scenes
 from tests.system.processes import DOSSEL
 

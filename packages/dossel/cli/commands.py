@@ -199,7 +199,7 @@ def clearings(options: Namespace) -> str:
 
 
 def _pipeline(options: Namespace) -> "Pipeline | ChipPipeline":
-    from dossel.workflows.idle import load_for_run
+    from dossel.workflows.common.idle import load_for_run
 
     return load_for_run(options.pipeline, _overrides(options), progress=True)
 

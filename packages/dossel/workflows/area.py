@@ -23,7 +23,7 @@ from dossel.progress import Progress
 from dossel.report.areas import write_estimate
 from dossel.spelling import cell, plain
 from dossel.tables import append_rows, read_table
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.common.workspace import open_workspace
 
 FORMAT_VERSION = 1
 DESIGN = "design.json"

@@ -9,9 +9,9 @@ from dossel.progress import Progress
 from dossel.tracking.outbox import waiting_stores
 from dossel.tracking.registry import Registry, Version, registry_faults
 from dossel.tracking.store import server_uri
-from dossel.workflows.attempt import open_outbox
-from dossel.workflows.model_sources import existing_store
-from dossel.workflows.workspace import home_of, open_workspace
+from dossel.workflows.common.attempt import open_outbox
+from dossel.workflows.common.model_sources import existing_store
+from dossel.workflows.common.workspace import home_of, open_workspace
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from dossel.events.chips import ChipBlock, chip_blocks, chip_shape
 from dossel.progress import Progress
 from dossel.report.examples import chip_picture
 from dossel.tables import append_rows
-from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.common.compute import hire_workers, with_workers
+from dossel.workflows.common.workspace import disk_folder, open_workspace
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.workspace import disk_folder, open_workspace
 
 
 def cut_chips(

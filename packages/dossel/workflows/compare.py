@@ -24,7 +24,7 @@ from dossel.inference.results import INDEX, SavedMap, SavedMaps, open_maps
 from dossel.parallel import Threads
 from dossel.progress import Progress
 from dossel.report.comparison import ErrorMaps, write_comparison
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.common.workspace import open_workspace
 
 MAX_MODELS = 64
 _FEWEST_BLOCKS = 50

@@ -20,8 +20,8 @@ from dossel.cube.store.staging import Update, marker, publish, start_update
 from dossel.errors import InputError, listing
 from dossel.parallel import Spread, Threads
 from dossel.progress import Progress
-from dossel.workflows.compute import Workers, hire_workers, with_workers
-from dossel.workflows.workspace import PRIVATE, open_workspace
+from dossel.workflows.common.compute import Workers, hire_workers, with_workers
+from dossel.workflows.common.workspace import PRIVATE, open_workspace
 
 MOST_PICTURES = 48
 

@@ -22,10 +22,10 @@ from dossel.events.table import EventFinder
 from dossel.progress import Progress
 from dossel.report.examples import event_picture
 from dossel.tables import append_rows
-from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.common.compute import hire_workers, with_workers
+from dossel.workflows.common.workspace import disk_folder, open_workspace
 from dossel.workflows.cubes import StagedCube, draw_cubes, publish_cubes, stage_cubes
 from dossel.workflows.inventory import inputs_of
-from dossel.workflows.workspace import disk_folder, open_workspace
 
 _NO_DRIVER = "no driver given"
 

@@ -10,7 +10,7 @@ from dossel.models.registry import family
 from dossel.models.weights import RGB, fetching
 from dossel.progress import Progress
 from dossel.workflows.chip_models.modelling import choose_model
-from dossel.workflows.idle import load_for_run
+from dossel.workflows.common.idle import load_for_run
 
 _ANY_SIDE = 224
 

@@ -15,18 +15,18 @@ from dossel.models.chips.card import ChipCard
 from dossel.models.folder import ModelCard, load_any_card, load_chip_card, load_network
 from dossel.progress import Progress
 from dossel.sampling.splits import Split, whole_site
-from dossel.workflows.cautions import label_cautions, seen_cautions
 from dossel.workflows.chip_models.predict import predict_chips
 from dossel.workflows.chip_models.sweep import sweep
-from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.common.compute import hire_workers, with_workers
+from dossel.workflows.common.model_sources import local_model
+from dossel.workflows.common.results import Results, data_fingerprint, write_findings
+from dossel.workflows.common.stages import Conclusion, Setting
+from dossel.workflows.common.workspace import open_workspace
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.mapping import SiteToMap, map_sites
-from dossel.workflows.model_sources import local_model
-from dossel.workflows.modelling import matched_to
-from dossel.workflows.results import Results, data_fingerprint, write_findings
-from dossel.workflows.sites import check_imagery, find_regions, survey_sites
-from dossel.workflows.stages import Conclusion, Setting
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.site_models.cautions import label_cautions, seen_cautions
+from dossel.workflows.site_models.mapping import SiteToMap, map_sites
+from dossel.workflows.site_models.modelling import matched_to
+from dossel.workflows.site_models.sites import check_imagery, find_regions, survey_sites
 
 
 def predict(

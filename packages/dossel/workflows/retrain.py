@@ -17,15 +17,22 @@ from dossel.sampling.splits import Split
 from dossel.tracking.names import flat_metrics
 from dossel.tracking.outbox import Outbox
 from dossel.tracking.registry import Registry, Version, registry_faults
-from dossel.workflows.attempt import open_attempt, open_outbox, version_tags
-from dossel.workflows.cluster_checks import check_tracking
-from dossel.workflows.compute import hire_workers, with_workers
-from dossel.workflows.idle import load_for_run
-from dossel.workflows.model_sources import local_model
-from dossel.workflows.results import write_json
+from dossel.workflows.common.attempt import open_attempt, open_outbox, version_tags
+from dossel.workflows.common.cluster_checks import check_tracking
+from dossel.workflows.common.compute import hire_workers, with_workers
+from dossel.workflows.common.idle import load_for_run
+from dossel.workflows.common.model_sources import local_model
+from dossel.workflows.common.results import write_json
+from dossel.workflows.common.stages import (
+    AnyPipeline,
+    Examined,
+    Metrics,
+    Prepared,
+    Setting,
+    score_name,
+)
+from dossel.workflows.common.workspace import Workspace, home_of, open_workspace
 from dossel.workflows.run import examine
-from dossel.workflows.stages import AnyPipeline, Examined, Metrics, Prepared, Setting, score_name
-from dossel.workflows.workspace import Workspace, home_of, open_workspace
 
 _CALL_AGAIN = "The champion is as it was, and the same command carries on. "
 

@@ -8,16 +8,16 @@ from dossel.config.loading import PipelineSource
 from dossel.cube.store.folders import Place
 from dossel.errors import InputError
 from dossel.progress import Progress
-from dossel.workflows.attempt import open_attempt, open_outbox, version_tags
 from dossel.workflows.chip_models.stages import examine_chips
-from dossel.workflows.cluster_checks import check_tracking
-from dossel.workflows.compute import hire_workers, with_workers
-from dossel.workflows.idle import load_for_run, refuse_idle_keys
-from dossel.workflows.pretrain import examine_for_pretraining
-from dossel.workflows.results import Results
-from dossel.workflows.segmentation import examine_sites
-from dossel.workflows.stages import AnyPipeline, Examined, Setting
-from dossel.workflows.workspace import home_of, open_workspace
+from dossel.workflows.common.attempt import open_attempt, open_outbox, version_tags
+from dossel.workflows.common.cluster_checks import check_tracking
+from dossel.workflows.common.compute import hire_workers, with_workers
+from dossel.workflows.common.idle import load_for_run, refuse_idle_keys
+from dossel.workflows.common.results import Results
+from dossel.workflows.common.stages import AnyPipeline, Examined, Setting
+from dossel.workflows.common.workspace import home_of, open_workspace
+from dossel.workflows.site_models.pretrain import examine_for_pretraining
+from dossel.workflows.site_models.stages import examine_sites
 
 
 def run(

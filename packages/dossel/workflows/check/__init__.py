@@ -11,8 +11,8 @@ from dossel.config.loading import PipelineSource
 from dossel.cube.store.folders import DiskFolder, Place, storage_faults
 from dossel.progress import Progress
 from dossel.report.check import write_check_page
-from dossel.workflows.idle import load_for_run, refuse_idle_keys
-from dossel.workflows.workspace import disk_folder
+from dossel.workflows.common.idle import load_for_run, refuse_idle_keys
+from dossel.workflows.common.workspace import disk_folder
 
 PAGE = "check.html"
 

@@ -19,9 +19,9 @@ from dossel.workflows.chip_models.stages import examine_chips
 from dossel.workflows.chip_models.stores import decoded
 from dossel.workflows.chip_models.study import split_facts, split_notes
 from dossel.workflows.chip_models.table import Table, read_table
-from dossel.workflows.compute import Workers
-from dossel.workflows.stages import Setting
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.stages import Setting
+from dossel.workflows.common.workspace import open_workspace
 
 MOST_DECODED = 1000
 _SIDE = 128

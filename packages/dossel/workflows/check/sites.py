@@ -21,19 +21,19 @@ from dossel.report.drawing import Picture
 from dossel.sampling.normalisation import Normalisation
 from dossel.sampling.splits import Split
 from dossel.sampling.survey import Survey
-from dossel.workflows.cautions import cautions, label_cautions
 from dossel.workflows.check.sample import SiteSample, sample_sites
-from dossel.workflows.compute import Workers
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.idle import load_for_run
 from dossel.workflows.cubes import StagedCube, find_all_sources, stage_cubes
-from dossel.workflows.ground import (
+from dossel.workflows.site_models.cautions import cautions, label_cautions
+from dossel.workflows.site_models.ground import (
     DealtGround,
     check_labelled,
     class_shares,
     ground_facts,
     ground_notes,
 )
-from dossel.workflows.idle import load_for_run
-from dossel.workflows.sites import check_inputs, find_regions, survey_sites
+from dossel.workflows.site_models.sites import check_inputs, find_regions, survey_sites
 
 MOST_PICTURED = 8
 _QUIET = Progress(show=False)
@@ -98,8 +98,8 @@ def _settled(
     pipeline: Pipeline, sources: Sequence[SiteSources], home: Folder
 ) -> tuple[Pipeline, _Design]:
     """The checks of `model` and `train`. They bring torch, and the defaults need none."""
-    from dossel.workflows.modelling import architecture_of, settle_model
-    from dossel.workflows.study import check_trainable, design_study
+    from dossel.workflows.site_models.modelling import architecture_of, settle_model
+    from dossel.workflows.site_models.study import check_trainable, design_study
 
     pipeline, start = settle_model(pipeline, home)
     check_trainable(pipeline, sources, pipeline.compute.workers or 1, start)
@@ -109,8 +109,8 @@ def _settled(
 
 
 def _check_pretraining(pipeline: Pipeline, home: Folder) -> None:
-    from dossel.workflows.pretrain import examine_for_pretraining
-    from dossel.workflows.stages import Setting
+    from dossel.workflows.common.stages import Setting
+    from dossel.workflows.site_models.pretrain import examine_for_pretraining
 
     offline = load_for_run(pipeline, {"model.pretrained": False})
     assert isinstance(offline, Pipeline)

@@ -24,9 +24,9 @@ from dossel.tables import append_rows
 from dossel.training.checkpoint import Epoch
 from dossel.training.device import repeatable
 from dossel.workflows.chip_models.scoring import ChipSet
-from dossel.workflows.results import PREDICTIONS, write_json
-from dossel.workflows.stages import Conclusion
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.common.results import PREDICTIONS, write_json
+from dossel.workflows.common.stages import Conclusion
+from dossel.workflows.common.workspace import Workspace
 
 _MISTAKES_SHOWN, _SUCCESSES_SHOWN = 12, 6
 

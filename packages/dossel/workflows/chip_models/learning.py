@@ -19,8 +19,8 @@ from dossel.sampling.chip_plan import ChipPlan, Samples
 from dossel.sampling.chip_splits import Deal, deal_groups
 from dossel.sampling.splits import Split
 from dossel.workflows.chip_models.modelling import Choice
-from dossel.workflows.fitting import GENTLE, USUAL, Trainer, recipe_of
-from dossel.workflows.stages import Learnt
+from dossel.workflows.common.fitting import GENTLE, USUAL, Trainer, recipe_of
+from dossel.workflows.common.stages import Learnt
 
 _FEWEST_STEPS, _FEWEST_HEAD_STEPS = 4, 32
 _STANDARDISED_ON = 2000

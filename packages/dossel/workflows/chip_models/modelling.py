@@ -20,7 +20,7 @@ from dossel.models.chips.inputs import ChipInputs
 from dossel.models.chips.registry import CHIP_MODELS, ChipArchitecture, ChipFamily
 from dossel.models.folder import encoder_weights
 from dossel.models.weights import RGB, EncoderWeights, fetching
-from dossel.workflows.idle import refuse_idle
+from dossel.workflows.common.idle import refuse_idle
 
 _FROZEN_ENCODER, _TRAINED_ENCODER = "vit_small_patch14_dinov2", "resnet18"
 _FROZEN_SIDE, _TRAINED_SIDE = 336, 128

@@ -16,8 +16,8 @@ from dossel.workflows.chip_models.findings import Predictions, check_tables_are_
 from dossel.workflows.chip_models.scoring import ChipSet, embedded, probabilities
 from dossel.workflows.chip_models.stores import EMBEDDINGS, decoded, keep_only
 from dossel.workflows.chip_models.table import read_table
-from dossel.workflows.stages import Conclusion, Setting
-from dossel.workflows.workspace import Workspace, open_workspace
+from dossel.workflows.common.stages import Conclusion, Setting
+from dossel.workflows.common.workspace import Workspace, open_workspace
 
 _OTHER_UNITS = 30
 

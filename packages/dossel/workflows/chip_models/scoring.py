@@ -23,7 +23,7 @@ from dossel.parallel import Threads
 from dossel.progress import Progress
 from dossel.sampling.chip_plan import Samples
 from dossel.training.device import keep_freed_memory, repeatable
-from dossel.workflows.compute import Workers
+from dossel.workflows.common.compute import Workers
 
 _CHIPS_IN_TASK = 32
 _SAMPLED_CHIPS, _SAMPLED_ACROSS = 200, 32

@@ -42,11 +42,11 @@ from dossel.workflows.chip_models.scoring import ChipSet, embedded, probabilitie
 from dossel.workflows.chip_models.stores import EMBEDDINGS, decoded, keep_only
 from dossel.workflows.chip_models.study import make_card, split_facts, split_notes, split_rows
 from dossel.workflows.chip_models.table import Table, read_table, read_training_table
-from dossel.workflows.compute import Workers
-from dossel.workflows.fitting import Trainer, check_batch
-from dossel.workflows.modelling import start_folder
-from dossel.workflows.stages import Conclusion, Learnt, Metrics, Setting
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.fitting import Trainer, check_batch
+from dossel.workflows.common.stages import Conclusion, Learnt, Metrics, Setting
+from dossel.workflows.common.workspace import Workspace
+from dossel.workflows.site_models.modelling import start_folder
 
 
 def examine_chips(pipeline: ChipPipeline, setting: Setting) -> "ExaminedChips":

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dossel.chips.store import ChipArray
 from dossel.workflows.chip_models.scoring import ChipSet
 from dossel.workflows.chip_models.table import Table
-from dossel.workflows.stages import Setting
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.common.stages import Setting
+from dossel.workflows.common.workspace import Workspace
 
 CHIPS, EMBEDDINGS = "chips", "embeddings"
 

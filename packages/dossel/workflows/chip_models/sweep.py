@@ -26,11 +26,11 @@ from dossel.workflows.chip_models.findings import describe, with_predictions
 from dossel.workflows.chip_models.predict import check_units
 from dossel.workflows.chip_models.scoring import scorer_of
 from dossel.workflows.chip_models.table import check_extent
+from dossel.workflows.common.results import PREDICTIONS
+from dossel.workflows.common.stages import Conclusion, Setting
+from dossel.workflows.common.workspace import open_workspace
 from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
-from dossel.workflows.results import PREDICTIONS
-from dossel.workflows.sites import check_inputs, survey_sites
-from dossel.workflows.stages import Conclusion, Setting
-from dossel.workflows.workspace import open_workspace
+from dossel.workflows.site_models.sites import check_inputs, survey_sites
 
 
 def sweep(

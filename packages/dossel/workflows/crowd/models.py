@@ -25,11 +25,11 @@ from dossel.workflows.chip_models.predict import apply_model
 from dossel.workflows.chip_models.scoring import scorer_of
 from dossel.workflows.chip_models.stores import decoded, keep_only
 from dossel.workflows.chip_models.table import read_table
-from dossel.workflows.compute import hire_workers
+from dossel.workflows.common.compute import hire_workers
+from dossel.workflows.common.model_sources import local_model
+from dossel.workflows.common.stages import Setting
+from dossel.workflows.common.workspace import open_workspace
 from dossel.workflows.crowd.labels import chips_with_images, image_table, table_pipeline
-from dossel.workflows.model_sources import local_model
-from dossel.workflows.stages import Setting
-from dossel.workflows.workspace import open_workspace
 from dossel_crowd.campaign import Campaign, open_campaign
 from dossel_crowd.chips import update_chips
 from dossel_crowd.settling import settle

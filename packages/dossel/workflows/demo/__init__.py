@@ -6,10 +6,10 @@ from pathlib import Path
 
 from dossel.errors import InputError
 from dossel.progress import Progress
+from dossel.workflows.common.results import Results
+from dossel.workflows.common.workspace import open_workspace
 from dossel.workflows.demo.landscape import write_landscape
-from dossel.workflows.results import Results
 from dossel.workflows.run import run
-from dossel.workflows.workspace import open_workspace
 
 
 def demo(

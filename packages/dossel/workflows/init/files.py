@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from dossel.config.values import parse_period
 from dossel.errors import InputError
-from dossel.workflows.workspace import PRIVATE
+from dossel.workflows.common.workspace import PRIVATE
 
 MAX_FILES = 250_000
 MAX_DEPTH = 12

@@ -15,15 +15,15 @@ from dossel.cube.store.record import load_cube
 from dossel.progress import Progress
 from dossel.report.alerts import hectares, write_alert_report
 from dossel.tables import append_rows
-from dossel.workflows.compute import hire_workers, with_workers
+from dossel.workflows.common.compute import hire_workers, with_workers
+from dossel.workflows.common.stages import Setting
+from dossel.workflows.common.workspace import Workspace, disk_folder, open_workspace
 from dossel.workflows.crowd.labels import read_labels
 from dossel.workflows.crowd.outlines import Outline, add_outlines
 from dossel.workflows.cubes import publish_cubes, stage_cubes
 from dossel.workflows.monitor.detection import detect, forget_looks, unmapped_dates
 from dossel.workflows.monitor.drivers import attribute
 from dossel.workflows.monitor.watch import Watch, set_watch
-from dossel.workflows.stages import Setting
-from dossel.workflows.workspace import Workspace, disk_folder, open_workspace
 from dossel_crowd.campaign import RECORD
 
 CAMPAIGN = "crowd"

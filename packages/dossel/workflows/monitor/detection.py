@@ -17,11 +17,11 @@ from dossel.inference.clearings import ClearingFinder
 from dossel.inference.results import SavedMap, gather_index, open_maps, write_index
 from dossel.parallel import Threads
 from dossel.sampling.splits import whole_site
-from dossel.workflows.mapping import SiteToMap, map_sites
+from dossel.workflows.common.stages import Setting
+from dossel.workflows.common.workspace import Workspace
 from dossel.workflows.monitor.watch import Watch
-from dossel.workflows.sites import survey_samples
-from dossel.workflows.stages import Setting
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.site_models.mapping import SiteToMap, map_sites
+from dossel.workflows.site_models.sites import survey_samples
 
 type Step = tuple[Cube, int]
 """A site, and the position of one of its dates."""

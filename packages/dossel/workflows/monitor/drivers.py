@@ -18,9 +18,9 @@ from dossel.models.folder import load_network
 from dossel.training.device import repeatable
 from dossel.workflows.chip_models.scoring import scorer_of
 from dossel.workflows.chip_models.sweep import check_site_units, chip_size, region_number
+from dossel.workflows.common.stages import Setting
 from dossel.workflows.monitor.watch import Watch
-from dossel.workflows.sites import survey_samples
-from dossel.workflows.stages import Setting
+from dossel.workflows.site_models.sites import survey_samples
 
 
 def attribute(watch: Watch, cubes: Mapping[str, Cube], ledger: Ledger, setting: Setting) -> None:

@@ -18,10 +18,15 @@ from dossel.progress import Progress
 from dossel.workflows.chip_models.sweep import chip_size, region_number
 from dossel.workflows.chip_models.table import check_extent
 from dossel.workflows.clearings import open_known
+from dossel.workflows.common.model_sources import local_model
 from dossel.workflows.cubes import find_all_sources
-from dossel.workflows.model_sources import local_model
-from dossel.workflows.modelling import matched_to
-from dossel.workflows.sites import SiteRegions, check_inputs, check_pixel_size, find_regions
+from dossel.workflows.site_models.modelling import matched_to
+from dossel.workflows.site_models.sites import (
+    SiteRegions,
+    check_inputs,
+    check_pixel_size,
+    find_regions,
+)
 
 
 @dataclass(frozen=True)

@@ -22,16 +22,16 @@ from dossel.tracking.run import tracked_run
 from dossel.tuning.searchers import Searcher, check_search
 from dossel.tuning.space import Space
 from dossel.tuning.trials import Trial, best_trial, load_trials
-from dossel.workflows.attempt import log_staged, open_outbox, settings_of
-from dossel.workflows.cluster_checks import check_tracking, is_job_folder
-from dossel.workflows.compute import hire_workers, with_workers
-from dossel.workflows.idle import load_for_run
+from dossel.workflows.common.attempt import log_staged, open_outbox, settings_of
+from dossel.workflows.common.cluster_checks import check_tracking, is_job_folder
+from dossel.workflows.common.compute import hire_workers, with_workers
+from dossel.workflows.common.idle import load_for_run
+from dossel.workflows.common.stages import AnyPipeline, Setting, score_name
+from dossel.workflows.common.workspace import Workspace, home_of, open_workspace
 from dossel.workflows.run import examine
-from dossel.workflows.stages import AnyPipeline, Setting, score_name
 from dossel.workflows.tune.checks import check_space
 from dossel.workflows.tune.director import Director
 from dossel.workflows.tune.seating import seated
-from dossel.workflows.workspace import Workspace, home_of, open_workspace
 
 REPORT = "sweep.html"
 MOST_TRIALS = 10_000

@@ -5,7 +5,7 @@ import random
 from dossel.config.loading import load_pipeline
 from dossel.errors import InputError
 from dossel.tuning.space import Choice, Dimension, Space
-from dossel.workflows.stages import AnyPipeline
+from dossel.workflows.common.stages import AnyPipeline
 
 _OF_THE_SPLITS = (
     *("sites", "classes", "holdout", "shared_ground", "pairs"),

@@ -14,13 +14,13 @@ from dossel.tracking.run import TrackedRun
 from dossel.tuning.searchers import Searcher
 from dossel.tuning.space import Space
 from dossel.tuning.trials import Trial, save_trial
-from dossel.workflows.attempt import curves, settings_of
-from dossel.workflows.compute import Workers
-from dossel.workflows.idle import load_for_run
+from dossel.workflows.common.attempt import curves, settings_of
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.idle import load_for_run
+from dossel.workflows.common.stages import AnyPipeline, Prepared, Setting, score_name
+from dossel.workflows.common.workspace import Workspace
 from dossel.workflows.run import examine
-from dossel.workflows.stages import AnyPipeline, Prepared, Setting, score_name
 from dossel.workflows.tune.trial import Outcome, Step, TrialWork
-from dossel.workflows.workspace import Workspace
 
 _MOST_DEATHS = 3
 

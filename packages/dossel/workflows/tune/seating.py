@@ -9,7 +9,7 @@ from dossel.distributed.cluster import Cluster, embedded_ray
 from dossel.errors import InputError
 from dossel.parallel import usable_cores
 from dossel.progress import Progress
-from dossel.workflows.compute import Workers, local_gpus
+from dossel.workflows.common.compute import Workers, local_gpus
 
 if TYPE_CHECKING:
     from dossel.distributed.tune import Seats

@@ -8,9 +8,9 @@ from dossel.cube.store.folders import Folder
 from dossel.errors import InputError, without_credentials
 from dossel.progress import Progress
 from dossel.training.checkpoint import Epoch
-from dossel.workflows.compute import Workers
-from dossel.workflows.fitting import Trainer
-from dossel.workflows.stages import Metrics, Prepared
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.fitting import Trainer
+from dossel.workflows.common.stages import Metrics, Prepared
 
 
 @dataclass(frozen=True)

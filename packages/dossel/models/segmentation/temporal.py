@@ -6,7 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from dossel.models.registry import AnySize, Architecture, register
-from dossel.models.unet import Decoder, Encoder, ResidualLevel, encoder_decoder, level_widths
+from dossel.models.segmentation.unet import (
+    Decoder,
+    Encoder,
+    ResidualLevel,
+    encoder_decoder,
+    level_widths,
+)
 
 
 class _Siamese(nn.Module):

@@ -21,19 +21,19 @@ from dossel.training.device import choose_device
 from dossel.training.feed import WindowFeed
 from dossel.training.pixels import fit_to_pixels
 from dossel.training.team import Team
-from dossel.workflows.cautions import label_cautions, seen_cautions
-from dossel.workflows.compute import Workers
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.fitting import Trainer
+from dossel.workflows.common.results import write_findings
+from dossel.workflows.common.stages import Conclusion, Learnt, Metrics, Setting
+from dossel.workflows.common.workspace import Workspace
 from dossel.workflows.cubes import StagedCube, publish_cubes
-from dossel.workflows.fitting import Trainer
-from dossel.workflows.ground import ground_facts, ground_notes
-from dossel.workflows.mapping import SiteToMap, map_sites
-from dossel.workflows.modelling import Start, first_weights, settle_model
-from dossel.workflows.results import write_findings
-from dossel.workflows.site_inputs import SiteInputs
-from dossel.workflows.sites import SiteRegions, check_inputs, find_regions
-from dossel.workflows.stages import Conclusion, Learnt, Metrics, Setting
-from dossel.workflows.study import Study, check_trainable, design_study
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.site_models.cautions import label_cautions, seen_cautions
+from dossel.workflows.site_models.ground import ground_facts, ground_notes
+from dossel.workflows.site_models.mapping import SiteToMap, map_sites
+from dossel.workflows.site_models.modelling import Start, first_weights, settle_model
+from dossel.workflows.site_models.site_inputs import SiteInputs
+from dossel.workflows.site_models.sites import SiteRegions, check_inputs, find_regions
+from dossel.workflows.site_models.study import Study, check_trainable, design_study
 
 
 def examine_sites(pipeline: Pipeline, setting: Setting) -> "ExaminedSites":

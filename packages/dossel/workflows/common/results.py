@@ -17,8 +17,8 @@ from dossel.progress import Progress
 from dossel.report.page import Findings, write_report
 from dossel.tracking.run import TrackedRun
 from dossel.training.checkpoint import Epoch
-from dossel.workflows.mapping import Outcome
-from dossel.workflows.stages import Conclusion
+from dossel.workflows.common.stages import Conclusion
+from dossel.workflows.site_models.mapping import Outcome
 
 PREDICTIONS = "predictions.csv"
 _SCALING = {

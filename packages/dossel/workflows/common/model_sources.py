@@ -12,7 +12,7 @@ from dossel.cube.store.folders import DiskFolder, Folder, copy_files, open_folde
 from dossel.errors import InputError
 from dossel.tracking.registry import Registry, registry_faults
 from dossel.tracking.store import Store
-from dossel.workflows.workspace import home_of
+from dossel.workflows.common.workspace import home_of
 
 _REGISTERED = "models:/"
 

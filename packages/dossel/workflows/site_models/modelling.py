@@ -11,7 +11,6 @@ from dossel.config.loading import load_sites
 from dossel.config.schema import Model, Pipeline
 from dossel.cube.store.folders import DiskFolder, Folder
 from dossel.errors import InputError
-from dossel.models.encoders import encoder_of, fetch_weights
 from dossel.models.folder import (
     ModelCard,
     encoder_weights,
@@ -20,9 +19,10 @@ from dossel.models.folder import (
     weights_as_bytes,
 )
 from dossel.models.registry import Architecture, Fitted, family
-from dossel.workflows.idle import refuse_idle
-from dossel.workflows.model_sources import local_model
-from dossel.workflows.sites import check_inputs
+from dossel.models.segmentation.encoders import encoder_of, fetch_weights
+from dossel.workflows.common.idle import refuse_idle
+from dossel.workflows.common.model_sources import local_model
+from dossel.workflows.site_models.sites import check_inputs
 
 _MOST_CHANNELS_AT_DEPTH = 4096
 

@@ -20,10 +20,10 @@ from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import Survey
 from dossel.training.loop import Recipe
 from dossel.training.segmentation import Segmentation
-from dossel.workflows.fitting import BRISK, GENTLE, MUON, check_batch, recipe_of
-from dossel.workflows.ground import DealtGround, check_labelled
-from dossel.workflows.modelling import Start, architecture_of, is_pretrained
-from dossel.workflows.sites import check_imagery
+from dossel.workflows.common.fitting import BRISK, GENTLE, MUON, check_batch, recipe_of
+from dossel.workflows.site_models.ground import DealtGround, check_labelled
+from dossel.workflows.site_models.modelling import Start, architecture_of, is_pretrained
+from dossel.workflows.site_models.sites import check_imagery
 
 
 @dataclass(frozen=True)

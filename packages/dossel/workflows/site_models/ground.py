@@ -11,7 +11,7 @@ from dossel.errors import InputError
 from dossel.sampling.pinned_ground import split_ground
 from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import Survey
-from dossel.workflows.sites import check_imagery, check_splits
+from dossel.workflows.site_models.sites import check_imagery, check_splits
 
 _TITLES = {
     Split.TRAIN: "Training",

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dossel.models.registry import AnySize, Architecture, register
-from dossel.models.unet import Encoder, level_widths, normalised_conv
+from dossel.models.segmentation.unet import Encoder, level_widths, normalised_conv
 
 
 def _level(inputs: int, outputs: int, stride: int = 1) -> nn.Module:

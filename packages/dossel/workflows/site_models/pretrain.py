@@ -29,14 +29,14 @@ from dossel.training.loop import Recipe
 from dossel.workflows.chip_models.modelling import Choice, choose_model
 from dossel.workflows.chip_models.stages import examine_chips
 from dossel.workflows.chip_models.table import read_training_table
-from dossel.workflows.compute import Workers
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.fitting import GENTLE, Trainer, check_batch, recipe_of
+from dossel.workflows.common.results import write_json
+from dossel.workflows.common.stages import Conclusion, Learnt, Metrics, Setting, score_name
+from dossel.workflows.common.workspace import Workspace, open_workspace
 from dossel.workflows.cubes import StagedCube, publish_cubes
-from dossel.workflows.fitting import GENTLE, Trainer, check_batch, recipe_of
-from dossel.workflows.results import write_json
-from dossel.workflows.site_inputs import SiteInputs
-from dossel.workflows.sites import check_imagery, check_inputs
-from dossel.workflows.stages import Conclusion, Learnt, Metrics, Setting, score_name
-from dossel.workflows.workspace import Workspace, open_workspace
+from dossel.workflows.site_models.site_inputs import SiteInputs
+from dossel.workflows.site_models.sites import check_imagery, check_inputs
 
 ENCODER_FILE = "encoder.safetensors"
 _LONGEST_QUEUE = 16_384

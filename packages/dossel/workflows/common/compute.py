@@ -13,7 +13,7 @@ from dossel.distributed.cluster import Cluster, embedded_ray, has_own_ray, joine
 from dossel.errors import InputError
 from dossel.parallel import Spread, Threads, usable_cores
 from dossel.progress import Progress
-from dossel.workflows.cluster_checks import check_out, unseen_input
+from dossel.workflows.common.cluster_checks import check_out, unseen_input
 
 _READERS_OF_A_SERVER = 8
 

@@ -11,7 +11,7 @@ from dossel.cube.store.folders import DiskFolder, Folder, storage_faults
 from dossel.distributed.cluster import Cluster, ask_other_nodes
 from dossel.errors import InputError, without_credentials
 from dossel.tracking.store import server_uri
-from dossel.workflows.workspace import PRIVATE
+from dossel.workflows.common.workspace import PRIVATE
 
 _JOB_FOLDERS = "working_dir_files"
 

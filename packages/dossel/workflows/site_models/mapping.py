@@ -31,9 +31,9 @@ from dossel.report.preview import Preview
 from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import CELL, Survey, cells_to_pixels
 from dossel.training.device import repeatable
-from dossel.workflows.cautions import cautions
-from dossel.workflows.compute import Workers
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.workspace import Workspace
+from dossel.workflows.site_models.cautions import cautions
 
 MOST_PREVIEWS = 8
 

@@ -30,7 +30,7 @@ from dossel.training.loop import Blueprint, Event, Recipe, train
 from dossel.training.optimisers import Schedule
 from dossel.training.task import Task
 from dossel.training.team import Team
-from dossel.workflows.compute import Workers
+from dossel.workflows.common.compute import Workers
 
 FIRST_WEIGHTS = "first.safetensors"
 _CACHE_SHARE = 0.25

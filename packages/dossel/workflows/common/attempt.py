@@ -21,9 +21,9 @@ from dossel.tracking.outbox import Outbox
 from dossel.tracking.run import TrackedRun, tracked_run
 from dossel.tracking.store import Store
 from dossel.training.checkpoint import Epoch
-from dossel.workflows.fitting import Trainer
-from dossel.workflows.stages import AnyPipeline, Conclusion, Prepared, Setting, score_name
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.common.fitting import Trainer
+from dossel.workflows.common.stages import AnyPipeline, Conclusion, Prepared, Setting, score_name
+from dossel.workflows.common.workspace import Workspace
 
 
 @dataclass(frozen=True)

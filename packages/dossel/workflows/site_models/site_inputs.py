@@ -9,11 +9,11 @@ from dossel.cube.sources import SiteSources
 from dossel.fingerprints import fingerprint
 from dossel.parallel import Threads
 from dossel.sampling.survey import Survey
+from dossel.workflows.common.results import data_fingerprint
+from dossel.workflows.common.stages import Setting
+from dossel.workflows.common.workspace import Workspace
 from dossel.workflows.cubes import StagedCube, find_all_sources, stage_cubes
-from dossel.workflows.results import data_fingerprint
-from dossel.workflows.sites import survey_sites
-from dossel.workflows.stages import Setting
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.site_models.sites import survey_sites
 
 
 @dataclass(frozen=True)

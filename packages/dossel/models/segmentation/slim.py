@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dossel.models.registry import AnySize, Architecture, register
-from dossel.models.unet import ResidualLevel, normalised_conv, with_differences
+from dossel.models.segmentation.unet import ResidualLevel, normalised_conv, with_differences
 
 
 def _layer(inputs: int, outputs: int, stride: int = 1) -> nn.Module:

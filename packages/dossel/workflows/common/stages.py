@@ -18,9 +18,9 @@ from dossel.sampling.plan import Plan
 from dossel.sampling.splits import Split
 from dossel.training.checkpoint import Checkpoint, Epoch, kept_epoch
 from dossel.training.loop import Recipe
-from dossel.workflows.compute import Workers
-from dossel.workflows.fitting import Trainer
-from dossel.workflows.workspace import Workspace
+from dossel.workflows.common.compute import Workers
+from dossel.workflows.common.fitting import Trainer
+from dossel.workflows.common.workspace import Workspace
 
 type AnyPipeline = Pipeline | ChipPipeline
 type Metrics = dict[str, Any]

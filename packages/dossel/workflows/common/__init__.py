@@ -1,0 +1,1 @@
+"""What the commands share: workers, the output folder, and the stages of a run."""

@@ -1,0 +1,1 @@
+"""The stages of the models that learn from sites: segmentation, and pretraining."""
