@@ -39,28 +39,30 @@ def dossel_epochs(folder, name, side, device, epochs):
     pipeline = {"name": "chips", "task": "classification", "data": data}
     pipeline["model"] = {"name": name, "encoder": "resnet18", "pretrained": False}
     pipeline["train"] = {"epochs": epochs, "batch": BATCH, "window": side, "augment": "flip"}
-    seconds = []
+    history = []
     with one_process(use_gpu=device.is_gpu) as place:
-        trained(dossel.load_pipeline(pipeline), place, lambda epoch: seconds.append(epoch.seconds))
-    return seconds
+        trained(dossel.load_pipeline(pipeline), place, history.append)
+    assert history[-1].loss < history[0].loss / 2  # a replay that learnt nothing would be quick too
+    return [epoch.seconds for epoch in history]
 
 
 class Series(Dataset):
+    """Decoded beforehand, as Dossel's chips are."""
+
     def __init__(self, folder, dates):
         rows = pd.read_csv(folder / "chips.csv").query("split == 'train'")
-        self.folder, self.dates, self.chips = folder, dates, rows["chip"].tolist()
-        self.features = torch.tensor(rows.filter(like="feature").to_numpy(np.float32))
+        self.labels = rows["label"].tolist()
+        files = ([folder / f"{chip}_{date}.jpg" for date in range(dates)] for chip in rows["chip"])
+        self.frames = torch.from_numpy(np.array([list(map(Image.open, own)) for own in files]))
+        features = torch.tensor(rows.filter(like="feature").to_numpy(np.float32))
+        self.context = torch.cat([torch.ones(len(rows), dates + 4), features], dim=1)
 
     def __len__(self):
-        return len(self.chips)
+        return len(self.labels)
 
     def __getitem__(self, row):
-        chip = self.chips[row]
-        files = (self.folder / f"{chip}_{date}.jpg" for date in range(self.dates))
-        frames = torch.from_numpy(np.stack([np.asarray(Image.open(file)) for file in files]))
         flips = [axis for axis in (1, 2) if torch.rand(()) < 0.5]
-        context = torch.cat([torch.ones(self.dates), torch.zeros(4), self.features[row]])
-        return frames.flip(flips), context, chip % CLASSES
+        return self.frames[row].flip(flips), self.context[row], self.labels[row]
 
 
 def plain_epoch(folder, name, side, device, workers):

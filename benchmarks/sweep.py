@@ -2,6 +2,7 @@
 
 Both replay learning curves that `record_curves` recorded, one trial at a time. A learning rate
 takes the nearest recorded one. The target is the median over seeds of NNI's best score.
+Dossel's rule was chosen on the curves of `ndvi`, and never tried on those of `california`.
 """
 
 import logging

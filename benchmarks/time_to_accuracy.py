@@ -1,7 +1,7 @@
 """From files to the validation macro F1 at which torchgeo's segmentation task ends.
 
-Dossel has its default settings. The peer gets stacked, uncompressed files and their statistics,
-made before its clock starts.
+Each side's clock stops when it first reaches that score. Dossel has its default settings.
+The peer gets stacked, uncompressed files and their statistics, made before its clock starts.
 """
 
 import logging
@@ -160,10 +160,10 @@ def _measure(pipeline, recipe, folder, repeats):
         target = macro_f1(theirs[-1][1])
         ours = _own(pipeline, seed, target)
         pairs.append({"target": target, "reached": ours[-1][1], "epochs": len(ours)})
-        pairs[-1] |= {"seconds": ours[-1][0], "peer_seconds": theirs[-1][0]}
-        pairs[-1]["peer_first_reached_at"] = min(t for t, c in theirs if macro_f1(c) >= target)
+        pairs[-1] |= {"seconds": ours[-1][0]}
+        pairs[-1] |= {"peer_seconds": _reaching(theirs, target), "peer_whole_run": theirs[-1][0]}
         print(pairs[-1], file=sys.stderr)
-    for_matched = peer(0, matched=True)[-1]
+    matched = peer(0, matched=True)
 
     def ratio(peer_seconds):
         """A run that never reaches the target counts as zero."""
@@ -172,12 +172,17 @@ def _measure(pipeline, recipe, folder, repeats):
 
     return {
         "ratio": ratio(lambda pair: pair["peer_seconds"]),
-        "ratio_to_matched_peer": ratio(lambda pair: for_matched[0]),
-        "ratio_to_peers_first_reaching": ratio(lambda pair: pair["peer_first_reached_at"]),
-        "matched_peer": {"seconds": round(for_matched[0], 1), "f1": macro_f1(for_matched[1])},
+        "ratio_to_peers_whole_run": ratio(lambda pair: pair["peer_whole_run"]),
+        "ratio_to_matched_peer": ratio(lambda pair: _reaching(matched, pair["target"])),
+        "matched_peer": {"seconds": round(matched[-1][0], 1), "f1": macro_f1(matched[-1][1])},
         "peer": f"torchgeo's U-Net on a pretrained ResNet18, {workers} workers",
         "runs": [{key: round(value, 3) for key, value in pair.items()} for pair in pairs],
     }
+
+
+def _reaching(curve, target):
+    """When the peer first scores the target; or its whole time, if it never does."""
+    return next((taken for taken, counts in curve if macro_f1(counts) >= target), curve[-1][0])
 
 
 def measure(folder, options):

@@ -27,4 +27,4 @@ def file_fingerprint(path: Path) -> str:
 @lru_cache(maxsize=2**18)
 def _digest(path: Path, stamp: object) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

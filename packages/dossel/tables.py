@@ -90,6 +90,8 @@ class Table:
     @cached_property
     def _decimal_mark(self) -> str:
         """Semicolons come from spreadsheets that write decimal commas, where any comma is one."""
+        if self.separator == ",":  # a quoted "3,7" may as well be a list
+            return "."
         for name in self.cells:
             text = self.cells[name][self.cells[name].str.contains(",", regex=False)]
             commas = text[text.str.fullmatch(r"[-+]?[\d.]+,\d+")]

@@ -171,7 +171,11 @@ def _picture(path: Path) -> Frames:
 
 def _geotiff(path: Path) -> Frames:
     warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
-    with rasterio.open(path, driver="GTiff") as file:
+    # Side files are asked for by name, or each chip would list its thousands of neighbours.
+    with (
+        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"),
+        rasterio.open(path, driver="GTiff") as file,
+    ):
         _check_size(file.shape)
         values = _physical(file.read()[None], list(zip(file.scales, file.offsets, strict=True)))
         valid = (file.dataset_mask() > 0) & np.isfinite(values[0]).all(axis=0)

@@ -49,6 +49,7 @@ class ChipBlock:
         seen = cube.read_date(box, "observed", time) > 0 if cube.counted else valid
         labels = (replace(cube, pair=time) if cube.paired else cube).read_labels(box)
         date, rows, bands = cube.all_dates[time] or str(time + 1), [], None
+        hectares = pixel_hectares(cube.grid.part(box))
         for chip in box.divide(*self.shape):
             place, grid = chip.within(box).slices, cube.grid.part(chip)
             row, column = chip.top // chip.height, chip.left // chip.width
@@ -63,7 +64,7 @@ class ChipBlock:
                 bands = self._bands() if bands is None else bands
                 entry["image"] = f"chips/{cube.site}/{date}/{row}_{column}.tif"
                 self._write(self.out / str(entry["image"]), grid, bands[:, *place], valid[place])
-                entry |= self._described(grid, labels[place])
+                entry |= self._described(grid, labels[place], hectares[place])
             rows.append(entry)
         return rows
 
@@ -90,6 +91,7 @@ class ChipBlock:
             "dtype": pixels.dtype,
             "nodata": fill,
             "compress": "deflate",
+            "zlevel": 1,
         }
         place = {
             "crs": grid.crs,
@@ -111,12 +113,14 @@ class ChipBlock:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(memory.read())
 
-    def _described(self, grid: Grid, labels: NDArray[np.uint8]) -> dict[str, float]:
+    def _described(
+        self, grid: Grid, labels: NDArray[np.uint8], hectares: NDArray[np.float64]
+    ) -> dict[str, float]:
         longitude, latitude = shapely.get_coordinates(outline(grid, LON_LAT).centroid)[0]
         found = {"latitude": latitude, "longitude": longitude}
         if (labels < len(self.cube.classes)).any():
-            hectares = np.bincount(labels.ravel(), pixel_hectares(grid).ravel(), 256)
-            found |= {f"{name}_ha": hectares[i] for i, name in enumerate(self.cube.classes)}
+            sums = np.bincount(labels.ravel(), hectares.ravel(), 256)
+            found |= {f"{name}_ha": sums[i] for i, name in enumerate(self.cube.classes)}
         return found
 
 

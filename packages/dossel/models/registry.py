@@ -52,6 +52,8 @@ class Family:
     """The side of the majority filter that its maps get by default."""
     reads: tuple[str, ...] = ()
     """The bands that it must be given, in physical units. Empty where any will do."""
+    fitted: bool = False
+    """Whether its module is `Fitted`."""
 
 
 @runtime_checkable
@@ -65,7 +67,11 @@ _FAMILIES: dict[str, Family] = {}
 
 
 def register(
-    *settings: str, fewest_dates: int = 1, majority: int = 1, reads: tuple[str, ...] = ()
+    *settings: str,
+    fewest_dates: int = 1,
+    majority: int = 1,
+    reads: tuple[str, ...] = (),
+    fitted: bool = False,
 ) -> Callable[[Builder], Builder]:
     """Offer a model under its builder's name.
 
@@ -76,7 +82,9 @@ def register(
     def add(builder: Builder) -> Builder:
         if builder.__name__ in _FAMILIES:
             raise ValueError(f"two models are named {builder.__name__}")
-        _FAMILIES[builder.__name__] = Family(builder, settings, fewest_dates, majority, reads)
+        _FAMILIES[builder.__name__] = Family(
+            builder, settings, fewest_dates, majority, reads, fitted
+        )
         return builder
 
     return add

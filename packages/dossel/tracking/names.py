@@ -1,22 +1,19 @@
 """Names under which settings and scores are logged, the same in every run."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dossel.fingerprints import fingerprint
+from dossel.spelling import unaccented
 
 
 def slugs(names: Iterable[str]) -> dict[str, str]:
     """MLflow allows few characters in a name. Names that would merge get a digest of their own."""
     plain = {}
     for name in names:
-        letters = "".join(
-            c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
-        )
-        plain[name] = re.sub(r"[^A-Za-z0-9_]+", "-", letters).strip("-")[:60]
+        plain[name] = re.sub(r"[^A-Za-z0-9_]+", "-", unaccented(name)).strip("-")[:60]
     uses = Counter(plain.values())
     return {
         name: slug

@@ -58,9 +58,8 @@ def restretched(values: Tensor, scaling: Tensor, imaged: Tensor, draws: Tensor) 
     spread = ((high - low) / 2).maximum(floor).clamp(min=0.05)
     chosen = ((draws[:, 1] < _RESTRETCHED_SHARE) & imaged.flatten(1).all(dim=1))[:, None]
     centre, spread = torch.where(chosen, centre, 0), torch.where(chosen, spread, 1)
-    return (
-        (series - centre[..., None, None, None]).div_(spread[..., None, None, None]).flatten(1, 2)
-    )
+    own: Tensor = (series - centre[..., None, None, None]).div_(spread[..., None, None, None])
+    return own.flatten(1, 2)
 
 
 def _sorted(values: Tensor) -> Tensor:

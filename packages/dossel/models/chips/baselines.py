@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from dossel.models.chips.frozen import Head
 from dossel.models.chips.inputs import ChipInputs
-from dossel.models.segmentation.pixelwise import Forest
+from dossel.models.forest import Forest
 from dossel.parallel import Threads
 
 FOLDS = 5

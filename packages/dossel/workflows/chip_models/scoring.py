@@ -22,7 +22,7 @@ from dossel.models.folder import weights_as_bytes
 from dossel.parallel import Threads
 from dossel.progress import Progress
 from dossel.sampling.chip_plan import Samples
-from dossel.training.device import keep_freed_memory, repeatable
+from dossel.training.device import repeatable
 from dossel.workflows.common.compute import Workers
 
 _CHIPS_IN_TASK = 32
@@ -116,7 +116,6 @@ def embedded(
         workers.settings.precision,
     )
     array = ChipArray(folder, fingerprint([chips, how]), len(samples), (plan.embedding,), "float32")
-    keep_freed_memory()
     with repeatable(threads=1):
         spread = workers.for_networks(progress)
         array.fill(

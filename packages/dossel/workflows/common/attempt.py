@@ -4,7 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dossel.config.loading import write_pipeline
@@ -52,7 +52,9 @@ class Attempt:
             "Data fingerprint": self.data,
             "MLflow run": self.tracked.run_id,
         }
-        return prepared.conclude(learnt, facts, self.workspace, self.setting)
+        mappers = workers if workers.use_gpu else workers.unless_embedded()
+        setting = replace(self.setting, workers=mappers)
+        return prepared.conclude(learnt, facts, self.workspace, setting)
 
     def log_results(self, found: Conclusion) -> None:
         self.tracked.log_metrics(flat_metrics(found.metrics))

@@ -106,22 +106,18 @@ def _of_the_model(pipeline: Pipeline | ChipPipeline) -> Iterator[_Rule]:
         yield "data", ["regions"], "in pretraining"
         yield "data.holdout", ["test"], "in pretraining"
     elif pipeline.model.changed() and not pipeline.train.start_from:
-        yield from _of_a_pixel_model(pipeline.model.name)
+        yield from _of_a_pixel_model(pipeline.model)
 
 
-def _of_a_pixel_model(name: str) -> Iterator[_Rule]:
-    import torch
+def _of_a_pixel_model(model: Model) -> Iterator[_Rule]:
+    from dossel.models.registry import family
 
-    from dossel.models.registry import Architecture, Fitted, family
-
-    chosen, reason = family(name), f"on the model {name}"
+    chosen, reason = family(model.name), f"on the model {model.name}"
     yield "model", set(Model.model_fields) - _FOR_ALL_MODELS - set(chosen.settings), reason
-    with torch.random.fork_rng(devices=[]):
-        fitted = isinstance(Architecture(name, channels=4, classes=2, dates=2).build(), Fitted)
     if chosen.reads:
-        yield "model", ["inputs"], reason
+        yield "model", ["inputs"] * (model.inputs != list(chosen.reads)), reason
         yield "train", ["normalise"], reason
-    if fitted:
+    if chosen.fitted:
         yield "map", ["flips"], reason
         sampled = "pixels" in chosen.settings  # from the windows that a network would get
         yield "train", _FOR_GRADIENTS if sampled else set(Train.model_fields) - {"seed"}, reason

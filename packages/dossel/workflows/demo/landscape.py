@@ -75,7 +75,7 @@ def write_bands(path: Path, stored: NDArray[np.uint16], transform: Affine) -> No
 def true_colour(stored: NDArray[np.uint16]) -> NDArray[np.uint8]:
     """Over row, column and colour."""
     light = (stored[2::-1] * _SCALE + _OFFSET).clip(0, 0.25) / 0.25
-    return np.moveaxis(255 * light**0.7, 0, -1).astype(np.uint8)
+    return np.asarray(np.moveaxis(255 * light**0.7, 0, -1), np.uint8)
 
 
 def _noise(rng: np.random.Generator, reach: float) -> _Field:

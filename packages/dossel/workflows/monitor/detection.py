@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from dossel.alerts.glance import Glance
 from dossel.alerts.ledger import DETECTED, REJECTED, Ledger
 from dossel.alerts.verdicts import second_look
-from dossel.cube.ground import LON_LAT, box_around, outline, projected
-from dossel.cube.store.layout import Cube, date_part
+from dossel.cube.grid import Box
+from dossel.cube.ground import LON_LAT, outline, projected
+from dossel.cube.store.layout import CHUNK, Cube, date_part
 from dossel.cube.vectors import Shapes
 from dossel.inference.clearings import ClearingFinder
 from dossel.inference.results import SavedMap, gather_index, open_maps, write_index
@@ -121,11 +122,19 @@ def _raise_alerts(
     finder = ClearingFinder(saved, watch.change.card.classes, watch.known, taken)
     for found in finder.find(watch.pipeline.monitor.min_ha, setting.progress):
         inner = shapely.point_on_surface(_on_grid(found.shapes, glance))
-        before = list(Threads()(lambda point: _last_clear(glance, point), inner))
+        before = _last_clear(glance, inner)
         ledger.add(found.rows.assign(detected=day, last_clear=before), found.shapes)
 
 
-def _last_clear(glance: Glance, point: shapely.Point) -> str:
-    pixel = box_around(point, glance.grid).intersection(glance.grid.box)
-    time = glance.last_trusted(pixel).item() if pixel else -1
-    return str(glance.all_dates[time]) if time >= 0 else ""
+def _last_clear(glance: Glance, points: Shapes) -> list[str]:
+    """The date at each point. They are looked up a chunk at a time."""
+    columns, rows = ~glance.grid.transform @ tuple(shapely.get_coordinates(points).T)
+    pixels = np.column_stack([rows, columns]).clip(0, np.subtract(glance.grid.box.shape, 1))
+    corners, within = np.divmod(pixels.astype(int), CHUNK)
+    times = np.full(len(points), -1)
+    for corner in np.unique(corners, axis=0):
+        here, (top, left) = (corners == corner).all(axis=1), (corner * CHUNK).tolist()
+        chunk = Box(top, left, CHUNK, CHUNK)
+        trusted = glance.last_trusted(chunk.intersection(glance.grid.box) or chunk)
+        times[here] = trusted[*within[here].T]
+    return [str(glance.all_dates[time]) if time >= 0 else "" for time in times]

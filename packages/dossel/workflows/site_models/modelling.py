@@ -49,7 +49,12 @@ def settle_model(pipeline: Pipeline, out: Folder) -> tuple[Pipeline, Start | Non
     model, train = pipeline.model, pipeline.train
     if folder := start_folder(pipeline, out):
         start = Start(folder, load_card(folder))
-        kept = vars(start.card.architecture) | {"inputs": start.card.bands}
+        kept = vars(start.card.architecture) | {
+            "inputs": start.card.bands,
+            "majority": start.card.majority,
+        }
+        # A pipeline that is trained further still says where its first model started.
+        kept |= {"pretrained": model.pretrained, "weights": model.weights}
         unlike = {key for key in Model.model_fields if getattr(model, key) != kept.get(key)}
         refuse_idle(model, unlike, "with train.start_from, whose model is kept")
         if train.normalise != start.card.normalisation.scope:
