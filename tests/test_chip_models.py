@@ -146,6 +146,7 @@ def test_heat_is_the_class_activation_map():
     network = replace(SMALL, window=96).build().eval()
     scaling = ChipScaling([0] * 3, [1] * 3, [0] * 3, [1] * 3, False, False, 1)
     images, context = torch.rand(1, 1, 3, 96, 96), torch.ones(1, 5)
+    network.requires_grad_(False)
     scorer = Scorer(LazyNetwork(network, precision="fp32"), ChipTask(3, False, 1, 96, scaling))
     threads = torch.get_num_threads()
     heat = scorer.heat((images.numpy(), np.zeros((1, 3), bool), context.numpy()))

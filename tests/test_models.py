@@ -180,7 +180,8 @@ def test_training_carries_on_from_an_earlier_model(trained, tmp_path):
     pipeline = scenes.write_pipeline(
         tmp_path, sites, sections=sections, classes={"cleared": 2, "forest": 1}
     )
-    results = dossel.run(pipeline, tmp_path / "out", progress=False)
+    first_start = {"model.pretrained": False, "model.majority": 1}  # as retraining repeats them
+    results = dossel.run(pipeline, tmp_path / "out", overrides=first_start, progress=False)
     assert scenes.f1(results) > 0.9  # one tiny step cannot have taught it that
     before, after = (
         json.loads((run.model / "model.json").read_text()) for run in (trained[1], results)
