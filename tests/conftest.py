@@ -16,6 +16,20 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="only absent real data is excused")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        reason = report.longrepr[-1]
+        if "no real data" not in reason:
+            report.outcome, report.longrepr = "failed", reason
+    return report
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("DOSSEL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
