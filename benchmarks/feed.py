@@ -6,7 +6,7 @@ import time
 import warnings
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ from dossel.workflows.common.fitting import block_readers
 SIDE, WINDOW, BATCH = 4096, 256, 16
 # Long enough that what either side has read ahead when the clock starts counts for little.
 STEPS, WARM_UP_STEPS = 640, 32
-PEER_STEPS, PEER_PROBE_STEPS, PEER_WARM_UP_STEPS = 96, 32, 32
+PEER_STEPS, PEER_PROBE_STEPS, PEER_WARM_UP_STEPS = 96, 16, 16
 
 
 class Image(RasterDataset):
@@ -124,15 +124,11 @@ def measure(folder, options):
     ).plan
     plan = replace(plan, validation=[])
 
-    probes = {
-        (layout, workers): _peer_rate(folder / layout, workers, PEER_PROBE_STEPS)
-        for layout, workers in product(
-            ["deflate", "none"], sorted({0, usable_cores(), usable_cores() + 1})
-        )
-    }
+    counts = sorted({0, usable_cores(), usable_cores() + 1})
+    probes = {("none", n): _peer_rate(folder / "none", n, PEER_PROBE_STEPS) for n in counts}
     layout, workers = max(probes, key=probes.get)
     cube = folder / "deflate/out/cubes/scene.zarr"
-    xbatcher_rate = max(_xbatcher_rate(cube, workers) for workers in (0, usable_cores()))
+    xbatcher_rate = max(_xbatcher_rate(cube, workers) for workers in counts[:2])
     rates = {
         name: [] for name in ["peer", "limit", *(n for n in ("feed", "feed-ray") if n in names)]
     }

@@ -26,7 +26,7 @@ def in_turns(sides, repeats):
     runs = {name: [] for name in sides}
     for repeat in range(repeats):
         for name, work in sides.items():
-            if name != "matched" or repeat == 0:  # it only explains the ratio, and is slow
+            if name in ("own", "peer") or repeat == 0:  # the others only explain the ratio
                 runs[name].append(seconds(work))
         print({name: taken[-1] for name, taken in runs.items()}, file=sys.stderr)
     return runs, {name: statistics.median(taken) for name, taken in runs.items()}

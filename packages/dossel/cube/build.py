@@ -22,6 +22,7 @@ from dossel.cube.store.staging import mark_written, read_marker
 # A strip is decoded whole, however little is wanted, so striped files are read in wide pieces.
 _SHARDS_ACROSS_STRIPS = 8
 _SHARDS_DOWN_TILES = 4  # each takes over the tiles that reach into it from the one above
+_PIXELS_FOR_TALL_PIECES = 48 * SHARD**2  # a smaller site would leave cores without a piece
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ def plan_pieces(
     elif not isinstance(sources.imagery, SceneDate):
         files = sources.imagery.files
     elif any(scene.tiled for scene in sources.imagery.scenes):
-        down = _SHARDS_DOWN_TILES
+        large = cube.grid.height * cube.grid.width >= _PIXELS_FOR_TALL_PIECES
+        down = _SHARDS_DOWN_TILES if large else _SHARDS_DOWN_TILES // 2
     across = _SHARDS_ACROSS_STRIPS if any(file.striped for file in files) else 1
     pieces = []
     for box in cube.grid.box.divide(SHARD * down, SHARD * across):
