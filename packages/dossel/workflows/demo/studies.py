@@ -18,7 +18,6 @@ from scipy import ndimage
 from dossel.cube.store.folders import DiskFolder, storage_faults
 from dossel.errors import InputError
 from dossel.workflows.demo.landscape import (
-    FOREST,
     NEW_CLEARING,
     OLD_CLEARING,
     Land,
@@ -107,15 +106,12 @@ def _write_chips(folder: Path) -> None:
         place = {"latitude": rng.uniform(-12, 0), "longitude": rng.uniform(-70, -50)}
         _save(picture[at], folder / f"planet/train-jpg/train_{number}.jpg")
         tagged.append({"image_name": f"train_{number}", "tags": " ".join(["primary", *seen])})
-        _save(picture[at], folder / f"crowd/{number}.png")
-        judged.append(
-            {"image": f"{number}.png", "label": (land.labels[at] != FOREST).mean(), **place}
-        )
+        seen_by_crowd = _scarred(picture[at], 0, rng) if number % 2 else picture[at]
+        _save(seen_by_crowd, folder / f"crowd/{number}.png")
+        judged.append({"image": f"{number}.png", "label": number % 2, **place})
         driven.append(_write_event(picture[at], number, folder / "curtis_v5", rng) | place)
     pd.DataFrame(tagged).to_csv(folder / "planet/train_v2.csv", index=False)
-    crowd = pd.DataFrame(judged)
-    crowd["label"] = (crowd["label"] > crowd["label"].median()).astype(int)
-    crowd.to_csv(folder / "crowd/chips.csv", index=False)
+    pd.DataFrame(judged).to_csv(folder / "crowd/chips.csv", index=False)
     for split, rows in pd.DataFrame(driven).groupby("split"):
         rows.drop(columns="split").to_csv(folder / f"curtis_v5/{split}_v5.csv", index=False)
 
@@ -123,19 +119,23 @@ def _write_chips(folder: Path) -> None:
 def _write_event(
     ground: NDArray[np.uint8], number: int, folder: Path, rng: np.random.Generator
 ) -> dict[str, Any]:
-    driver, chip = number % len(_SCARS), ground.copy()
+    driver = number % len(_SCARS)
     split = "train" if number < 96 else "val" if number < 120 else "test"
-    colour, side = _SCARS[driver]
-    scar = slice((_CHIP - side) // 2, (_CHIP + side) // 2)
-    chip[scar, scar] = rng.normal(colour, 10, (side, side, 3)).clip(0, 255)
-    _save(chip, folder / f"{split}/{number}/rgb/composite.png")
+    _save(_scarred(ground, driver, rng), folder / f"{split}/{number}/rgb/composite.png")
     features = {
         "Fire_Count": rng.poisson([2, 4, 0.3, 12, 0.2][driver]),
         "Goode_Population": rng.lognormal([1, 2.5, 0.5, 0, 5][driver], 0.6),
         "Tree_cover2000_Mean": rng.normal([85, 75, 90, 60, 45][driver], 8),
     }
-    event = {"label": driver, "region": number % 3, "loss_area": 4 * side**2}
+    event = {"label": driver, "region": number % 3, "loss_area": 4 * _SCARS[driver][1] ** 2}
     return {"split": split, "image_paths": f"{split}/{number}", **event, **features}
+
+
+def _scarred(ground: NDArray[np.uint8], driver: int, rng: np.random.Generator) -> NDArray[np.uint8]:
+    (colour, side), chip = _SCARS[driver], ground.copy()
+    scar = slice((_CHIP - side) // 2, (_CHIP + side) // 2)
+    chip[scar, scar] = rng.normal(colour, 10, (side, side, 3)).clip(0, 255)
+    return chip
 
 
 def _save(pixels: NDArray[np.uint8], path: Path) -> None:
