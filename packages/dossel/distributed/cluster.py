@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from pickle import loads
 from typing import Any
@@ -170,7 +171,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Cluster]:
         at_home = {
             name: os.environ.get(name, os.path.expanduser(path)) for name, path in _AT_HOME.items()
         }
-        with _environment({"HOME": folder, **at_home}), _own_signal_handler():
+        with _environment({"HOME": folder, **at_home}), _own_signal_handler(), _own_groups():
             ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -181,6 +182,19 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[Cluster]:
                 _temp_dir=folder,
             )
         yield _resources(scratch)
+
+
+@contextmanager
+def _own_groups() -> Iterator[None]:
+    """A stop that is sent to our process group must not reach Ray, whose death would end us."""
+    from ray._private import services
+
+    plain = services.ConsolePopen
+    setattr(services, "ConsolePopen", partial(plain, process_group=0))  # noqa: B010
+    try:
+        yield
+    finally:
+        setattr(services, "ConsolePopen", plain)  # noqa: B010
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from dossel.workflows.monitor import Monitored, monitor
 from dossel.workflows.run import run
 from dossel_crowd.campaign import open_campaign
 from dossel_crowd.chips import chip_table
+from dossel_crowd.settling import settle
 from dossel_crowd.sheets import Dealer, Sheet
 
 _BANDS = ["blue", "green", "red", "nir", "swir1", "swir2"]
@@ -26,7 +27,7 @@ _DRIVERS = "smallholding", "large field"
 _DATES = "2024-07-22", "2024-11-10", "2025-03-05", "2025-07-25"
 _CHIP, _FIELDS, _TRAINING_LANDS = 48, 24, 2
 _WATCHED_PLACE = 3
-_VOLUNTEERS, _SLIPS = 7, 0.08
+_VOLUNTEERS, _VISITS, _SLIPS = 7, 3, 0.08
 
 
 def demo_loop(out: Path, *, progress: bool = True) -> Monitored:
@@ -115,8 +116,9 @@ def _vote(folder: Path, truths: Mapping[str, bool]) -> None:
     rng = np.random.default_rng(0)
     with open_campaign(folder) as campaign:
         dealer, ids = Dealer(campaign), chip_table(campaign).set_index("number")["id"]
-        for key in (f"simulated volunteer {number}" for number in range(_VOLUNTEERS)):
+        for key in [f"simulated volunteer {number}" for number in range(_VOLUNTEERS)] * _VISITS:
             sheet: Sheet = dealer.current(key) or dealer.enrol(key)
             while asked := [cell.chip for cell in sheet.cells if cell and cell.asked]:
                 marked = [chip for chip in asked if truths[ids[chip]] != (rng.random() < _SLIPS)]
                 _, sheet = dealer.answer(key, sheet.number, marked)
+            settle(campaign)  # as the server does meanwhile. It may open chips again
