@@ -109,6 +109,6 @@ def measure(folder, options):
     sides |= {"peer": partial(peer, _PLAIN, best)}
     sides |= {"limit": partial(_bare, table, marks.shape[1], matched)}
     figures = compared(*in_turns(sides, options.repeats))
-    assert scores["own"] > scores["peer"] - 0.03, scores
+    assert scores["own"] > scores["peer"] - 0.02, scores
     figures["validation_f2"] = {side: round(score, 3) for side, score in scores.items()}
     return {"chips": figures | {"peer": f"timm, {best} workers", "device": str(matched[0])}}
