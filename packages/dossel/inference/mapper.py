@@ -56,12 +56,13 @@ class Mapper:
         (network, device), box = self.network.ready(), group.box
         stored = stored.reshape(-1, *box.shape)
         pixels, imaged, scaling = (device.load(one[None]) for one in (stored, valid, curves))
-        by_table = not device.is_gpu and stored.dtype.kind in "iu" and stored.itemsize <= 2
+        few_values = stored.dtype.kind in "iu" and stored.itemsize <= 2
+        by_table = few_values and not device.is_gpu and valid.size >= _PIXELS_THAT_REPAY_A_TABLE
         scores = torch.zeros((self.classes, *box.shape), device=device.place)
         for tile in group.tiles:
             place = (..., *tile.within(box).slices)
             if valid[place].any():
-                if by_table and valid.size >= _PIXELS_THAT_REPAY_A_TABLE:
+                if by_table:
                     from dossel.inference.lookup import looked_up
 
                     inputs = looked_up(stored[place], valid[place], curves)

@@ -13,7 +13,7 @@ from dossel.cube.grid import Box
 from dossel.cube.store.layout import Cube
 from dossel.report import drawing
 from dossel.report.html import write_page
-from dossel.report.preview import Thinning, bands_to_show
+from dossel.report.preview import Thinning, bands_to_show, thinned_imagery
 from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import CELL, Survey, cells_to_pixels
 
@@ -80,8 +80,7 @@ def _picture(
         part, place = box.within(frame), thinning.place(box.within(frame))
         for date, time in enumerate(times):
             valid[date][place] = thinning.take(part, cube.read_date(box, "valid", time))
-            for layer, band in zip(imagery, bands, strict=True):
-                layer[date][place] = thinning.take(part, cube.read_date(box, band.name, time))
+        imagery[place] = thinned_imagery(cube, box, times, frame)
         labels[place] = thinning.take(part, cube.read_labels(box))
         if splits is not None:
             cells = splits[box.coarsened(CELL).slices]

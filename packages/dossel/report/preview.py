@@ -51,11 +51,14 @@ def bands_to_show(bands: Sequence[Band]) -> Sequence[Band]:
     return bands[:3][::-1] if len(bands) >= 3 else bands[:1]
 
 
-def thinned_imagery(cube: Cube, box: Box, times: Sequence[int]) -> NDArray[np.float32]:
-    """Over band, date, row and column."""
-    thinning = Thinning(cube.grid.box)
+def thinned_imagery(
+    cube: Cube, box: Box, times: Sequence[int], frame: Box | None = None
+) -> NDArray[np.float32]:
+    """Over band, date, row and column. It is thinned to fit `frame`, by default the whole cube."""
+    frame = frame or cube.grid.box
+    thinning, part = Thinning(frame), box.within(frame)
     layers = [
-        [thinning.take(box, cube.read_date(box, band.name, time)) for time in times]
+        [thinning.take(part, cube.read_date(box, band.name, time)) for time in times]
         for band in bands_to_show(cube.bands)
     ]
     return np.array(layers, np.float32)

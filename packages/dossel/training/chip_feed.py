@@ -47,13 +47,10 @@ class ChipFeed:
         self._batches.close()
 
     def training(self, epoch: int) -> Iterator[Batch]:
-        return self._next(self._plan.steps)
+        return islice(self._batches, self._plan.steps)
 
     def validation(self) -> Iterator[Batch]:
-        return self._next(len(self._validating))
-
-    def _next(self, count: int) -> Iterator[Batch]:
-        return islice(self._batches, count)
+        return islice(self._batches, len(self._validating))
 
     def _training(self, epoch: int) -> "Positions":
         return self._plan.order(epoch)[:, self._team.share]
