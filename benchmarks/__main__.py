@@ -3,12 +3,11 @@
 import argparse
 import json
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import time
 from importlib import import_module
-from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.timing import measured_by, seconds
+from benchmarks.timing import apart, measured_by
 
 BESIDE_PEERS = {
     "feed": "feed",
@@ -34,10 +33,10 @@ def main():
     figures = {}
     # Each has a process of its own, so that none inherits another's threads or memory.
     for module in dict.fromkeys(modules[name] for name in options.names):
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            measured = process.submit(measured_by, module, options)
-            print(f"{module} took {seconds(measured.result):.0f} s", file=sys.stderr)
-        figures |= measured.result()
+        started = time.perf_counter()
+        with apart() as call:
+            figures |= call(measured_by, module, options)
+        print(f"{module} took {time.perf_counter() - started:.0f} s", file=sys.stderr)
         if options.json:
             options.json.write_text(json.dumps(figures, indent=2))
     print(json.dumps(figures, indent=2))

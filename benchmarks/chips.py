@@ -1,7 +1,6 @@
 """Three epochs of ResNet18 at 128 px from Planet's JPEGs: Dossel, and timm with a DataLoader."""
 
 import math
-import warnings
 from functools import partial
 
 import numpy as np
@@ -16,7 +15,7 @@ from torchvision.transforms import v2
 import dossel
 from benchmarks.chip_accuracy import planet
 from benchmarks.stages import one_process, trained
-from benchmarks.timing import compared, in_turns, seconds
+from benchmarks.timing import apart, compared, in_turns, seconds
 from dossel.evaluation.tags import USUAL_THRESHOLD
 from dossel.parallel import usable_cores
 from dossel.training.device import Device, choose_device
@@ -63,7 +62,7 @@ def _fit(training, validation, tags, device, layout, epochs=EPOCHS):
     return torch.cat(logits)
 
 
-def _peer(table, marks, scores, how, workers, epochs=EPOCHS):
+def _peer(table, marks, how, workers, epochs=EPOCHS):
     torch.manual_seed(0)
     flips = v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()
     training = Pictures(table[table["split"] == "train"], marks, *flips)
@@ -73,7 +72,7 @@ def _peer(table, marks, scores, how, workers, epochs=EPOCHS):
     )
     logits = _fit(loader(training, shuffle=True), loader(validation), marks.shape[1], *how, epochs)
     tagged = logits.sigmoid() > USUAL_THRESHOLD
-    scores["peer"] = fbeta_score(validation.marks, tagged, beta=2, average="samples")
+    return fbeta_score(validation.marks, tagged, beta=2, average="samples")
 
 
 def _bare(table, tags, how):
@@ -89,7 +88,6 @@ def _own(pipeline, scores):
 
 
 def measure(folder, options):
-    warnings.simplefilter("ignore")
     table, scores = planet(), {}
     table["split"] = np.where(table.index % 5, "train", "val")
     table.to_csv(folder / "table.csv", index=False)
@@ -102,13 +100,18 @@ def measure(folder, options):
     )
     matched = choose_device(False), torch.channels_last
     _own(dossel.load_pipeline(pipeline, {"train.epochs": 1}), {})  # imports what it needs
-    probe = partial(_peer, table[:320], marks, {}, _PLAIN, epochs=1)
-    tried = {workers: seconds(probe, workers) for workers in range(usable_cores() + 1)[:5]}
-    peer, best = partial(_peer, table, marks, scores), min(tried, key=tried.get)
-    sides = {"own": partial(_own, pipeline, scores), "matched": partial(peer, matched, best)}
-    sides |= {"peer": partial(peer, _PLAIN, best)}
-    sides |= {"limit": partial(_bare, table, marks.shape[1], matched)}
-    figures = compared(*in_turns(sides, options.repeats))
+    with apart() as call:
+        probe = partial(call, _peer, table[:200], marks, _PLAIN, epochs=1)
+        probe(0)
+        tried = {workers: seconds(probe, workers) for workers in range(usable_cores() + 1)[:5]}
+        peer, best = partial(_peer, table, marks), min(tried, key=tried.get)
+        sides = {
+            "own": partial(_own, pipeline, scores),
+            "peer": lambda: scores.update(peer=call(peer, _PLAIN, best)),
+            "matched": partial(peer, matched, best),
+            "limit": partial(_bare, table, marks.shape[1], matched),
+        }
+        figures = compared(*in_turns(sides, options.repeats))
     assert scores["own"] > scores["peer"] - 0.02, scores
     figures["validation_f2"] = {side: round(score, 3) for side, score in scores.items()}
     return {"chips": figures | {"peer": f"timm, {best} workers", "device": str(matched[0])}}

@@ -12,7 +12,7 @@ import rasterio
 from benchmarks import products, scenes
 from dossel.config.loading import load_pipeline, write_pipeline
 
-SIDES, PRODUCT_SIDES = (2200, 6957), (1296, 4096)
+SIDES = 2200, 6957
 
 # The child reports its own peak: the figure that a parent gets includes the parent's own memory.
 _COMMAND = """
@@ -36,12 +36,12 @@ def measured_command(line, folder):
     return figures
 
 
-def _write_inputs(folder, side, product_side):
+def _write_inputs(folder, side):
     scenes.write_scenes(folder, side)
     short = scenes.pipeline(folder, epochs=1, windows_per_epoch=512, window=128)
     slim = {"model": {"name": "slimunet", "members": 1}, "compute.cache_gb": 0.05}
     write_pipeline(load_pipeline(short, slim), folder / "sites.yaml")
-    products.write_pipeline(folder / "products", product_side)
+    products.write_pipeline(folder / "products", side)
     (folder / "space.json").write_text('{"train.lr": {"_type": "choice", "_value": [0.001, 0.01]}}')
 
     with rasterio.open(folder / "labels.tif") as labels:
@@ -89,6 +89,7 @@ _STEPS = {
     "run": "run sites.yaml --out run",
     "run, on Ray": "run sites.yaml --out ray --workers 2",
     "tune, on Ray": "tune sites.yaml --space space.json --out ray",
+    "retrain": "retrain sites.yaml --out rounds --set data.sites.0.split=null",
     "predict": "predict run/model sites.yaml --out maps --set data.sites.0.split=test",
     "predict, on Ray": "predict ray/model sites.yaml --out ray-maps --workers 2"
     " --set data.sites.0.split=test",
@@ -106,9 +107,9 @@ _STEPS = {
 
 def measure(folder, options):
     figures = {name: {} for name in _STEPS}
-    for side, product_side in zip(SIDES, PRODUCT_SIDES, strict=True):
+    for side in SIDES:
         place = folder / str(side)
-        _write_inputs(place, side, product_side)
+        _write_inputs(place, side)
         for name, step in _STEPS.items():
             if isinstance(step, tuple):
                 prepare, step = step

@@ -1,7 +1,6 @@
 """Files to a masked median of 20 dates: Dossel, and odc-stac with xarray and dask."""
 
 import shutil
-import warnings
 from datetime import UTC, datetime
 from functools import partial
 
@@ -86,7 +85,6 @@ def _own(pipeline, out):
 
 
 def measure(folder, options):
-    warnings.simplefilter("ignore")
     place, small = folder / "large", folder / "warm-up"
     pipeline, out, theirs = (
         products.write_pipeline(place, SIDE),

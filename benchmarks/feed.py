@@ -3,7 +3,6 @@
 import statistics
 import sys
 import time
-import warnings
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import islice
@@ -113,7 +112,6 @@ def _check_same_windows(plan, folder, on_ray):
 
 def measure(folder, options):
     names, repeats = options.names, options.repeats
-    warnings.filterwarnings("ignore", "This DataLoader will create")  # one setting tries that
     keep_freed_memory()  # as in training; the peer's workers are forked, and gain from it too
     for layout in "deflate", "none":
         scenes.write_scenes(folder / layout, SIDE, layout)

@@ -1,7 +1,6 @@
 """A Landsat-size pair to stitched COGs with the same weights: Dossel, and torchgeo's grid."""
 
 import shutil
-import warnings
 from functools import partial
 from itertools import product
 
@@ -14,7 +13,7 @@ from torchgeo.samplers import GriddedPatchSampler
 
 import dossel
 from benchmarks import scenes
-from benchmarks.timing import compared, in_turns, seconds
+from benchmarks.timing import apart, compared, in_turns, seconds
 from dossel.config.schema import Map
 from dossel.cube.grid import Box
 from dossel.cube.store.record import load_cube
@@ -116,12 +115,18 @@ def _measure(settings, small, large, repeats):
     model = dossel.run(training, small / "run", overrides={"model": settings}, progress=False).model
     _own(model, small)
     peer, device = partial(_peer, model, _scaling(model, small)), choose_device(False)
-    peer(small, None, 0, 1)  # both sides have now imported and compiled what they need
-    tried = {how: seconds(peer, small, None, *how) for how in product([0, 1], [1, 4])}
-    best = min(tried, key=tried.get)
-    sides = {"own": partial(_own, model, large), "peer": partial(peer, large, None, *best)}
-    sides |= {"matched": partial(peer, large, device, *best), "limit": partial(_bare, model)}
-    figures = compared(*in_turns(sides, repeats))
+    with apart() as call:
+        probe = partial(call, peer, small, None)
+        probe(0, 1)  # both sides have now imported and compiled what they need
+        tried = {how: seconds(probe, *how) for how in product([0, 1], [1, 4])}
+        best = min(tried, key=tried.get)
+        sides = {
+            "own": partial(_own, model, large),
+            "matched": partial(peer, large, device, *best),
+            "peer": partial(call, peer, large, None, *best),
+            "limit": partial(_bare, model),
+        }
+        figures = compared(*in_turns(sides, repeats))
     agreement = _agreement(large)
     assert agreement > 0.995, agreement
     return figures | {
@@ -132,7 +137,6 @@ def _measure(settings, small, large, repeats):
 
 
 def measure(folder, options):
-    warnings.simplefilter("ignore")
     small, large = folder / "small", folder / "large"
     scenes.write_scenes(small, _SMALL_SIDE)
     scenes.write_scenes(large, SIDE)

@@ -9,7 +9,6 @@ import statistics
 import sys
 import tempfile
 import time
-import warnings
 from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
@@ -26,19 +25,19 @@ from torchgeo.tasks import SemanticSegmentation
 
 import dossel
 from benchmarks import cases
-from benchmarks.timing import seconds
+from benchmarks.timing import apart, seconds
 from dossel.cube.store.record import load_cube
 from dossel.evaluation.metrics import macro_f1
 from dossel.tracking.run import TrackedRun
 from dossel.training.device import choose_device
 
-EPOCHS, BATCH = 6, 16
+BATCH = 16
 _IGNORED = 2
 _XINGU = dict.fromkeys(["x01", "x02", "x03", "x07"], "train") | {"x06": "val"}
-# The peer's window, steps in an epoch and loss. The first two are about what Dossel takes.
+# The peer's window, steps in an epoch, epochs and loss. The first two are about what Dossel takes.
 _CASES = {
-    "xingu": (cases.xingu(_XINGU), 128, 20, "ce"),
-    "ndvi": (cases.ndvi({2015: "train", 2016: "val"}), 64, 17, "dice"),
+    "xingu": (cases.xingu(_XINGU), 128, 20, 4, "ce"),
+    "ndvi": (cases.ndvi({2015: "train", 2016: "val"}), 64, 17, 6, "dice"),
 }
 
 
@@ -94,9 +93,10 @@ class Task(SemanticSegmentation):
         self.counts[:] = 0
 
 
-def _peer(folder, channels, recipe, workers, seed, matched=False, epochs=EPOCHS):
+def _peer(folder, channels, recipe, workers, seed, matched=False):
     """The seconds and the confusion matrix after each epoch."""
-    started, (window, steps, loss) = time.perf_counter(), recipe
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    started, (window, steps, epochs, loss) = time.perf_counter(), recipe
     lightning.seed_everything(seed, verbose=False)
     training, validation = (
         RasterDataset(folder / split / "images") & Mask(folder / split / "masks")
@@ -147,15 +147,15 @@ def _own(pipeline, seed, target):
     return curve
 
 
-def _measure(pipeline, recipe, folder, repeats):
+def _measure(pipeline, recipe, folder, repeats, call):
     channels, labelled = _stack_for_peer(pipeline, folder)
     _own(pipeline, 0, 0)  # both sides import before the clock starts
-    probe = partial(_peer, folder, channels, (recipe[0], 4, recipe[2]), seed=0, epochs=1)
+    probe = partial(call, _peer, folder, channels, (recipe[0], 2, 1, recipe[3]), seed=0)
     probe(0)
     workers = min([0, 1], key=partial(seconds, probe))
     peer, pairs = partial(_peer, folder, channels, recipe, workers), []
     for seed in range(repeats):
-        theirs = peer(seed)
+        theirs = call(peer, seed)
         assert abs(theirs[-1][1].sum() / labelled - 1) < 0.01  # it is scored on the same pixels
         target = macro_f1(theirs[-1][1])
         ours = _own(pipeline, seed, target)
@@ -186,10 +186,9 @@ def _reaching(curve, target):
 
 
 def measure(folder, options):
-    warnings.simplefilter("ignore")
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    figures = {
-        name: _measure(pipeline, recipe, folder / name, options.repeats)
-        for name, (pipeline, *recipe) in _CASES.items()
-    }
+    with apart() as call:
+        figures = {
+            name: _measure(pipeline, recipe, folder / name, options.repeats, call)
+            for name, (pipeline, *recipe) in _CASES.items()
+        }
     return {"time-to-accuracy": {"ratio": min(one["ratio"] for one in figures.values()), **figures}}

@@ -4,13 +4,30 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
-from multiprocessing import set_start_method
+from multiprocessing import get_context, set_start_method
 from pathlib import Path
 
 
-def measured_by(module, options):
+def _set_up():
     set_start_method("fork", force=True)  # as the peers' loaders would have it
+    warnings.simplefilter("ignore")
+
+
+@contextmanager
+def apart():
+    """Yields a function that calls another in one fresh process.
+
+    Dossel tunes the allocator of its whole process, and a peer in there would run a quarter faster.
+    """
+    with ProcessPoolExecutor(1, get_context("spawn"), _set_up) as process:
+        yield lambda *work, **options: process.submit(*work, **options).result()
+
+
+def measured_by(module, options):
     with tempfile.TemporaryDirectory() as folder:
         return import_module(f"benchmarks.{module}").measure(Path(folder), options)
 

@@ -15,7 +15,7 @@ from dossel.models.hyperbolic import asinh, fine_asinh, sinh
 from dossel.models.registry import Architecture
 from dossel.sampling.chip_scaling import ChipScaling
 from dossel.training.chips import ChipTask
-from dossel.training.device import Device
+from dossel.training.device import Device, repeatable
 from dossel.training.inputs import as_inputs, levelled
 from dossel.training.presets import PRESETS
 from dossel.training.segmentation import Segmentation
@@ -27,12 +27,14 @@ from tests.test_chip_models import inputs_for
 LARGEST = float(np.float32(1e18))
 
 
+@pytest.mark.parametrize("threads", [1, 4])  # with few, numpy may take over
 @given(st.lists(st.floats(-LARGEST, LARGEST, width=32, allow_subnormal=False), min_size=1))
-def test_the_hyperbolic_functions_are_numpys(numbers):
+def test_the_hyperbolic_functions_match_double_precision(threads, numbers):
     values, exact = torch.tensor(numbers), np.arcsinh(numbers)
-    np.testing.assert_allclose(asinh(values), exact, rtol=1e-6, atol=3e-7)
-    np.testing.assert_allclose(fine_asinh(values), exact, rtol=5e-5)
-    np.testing.assert_allclose(sinh(torch.tensor(exact).float()), numbers, rtol=1e-5, atol=3e-7)
+    with repeatable(threads):
+        np.testing.assert_allclose(asinh(values), exact, rtol=1e-6, atol=3e-7)
+        np.testing.assert_allclose(fine_asinh(values), exact, rtol=5e-5)
+        np.testing.assert_allclose(sinh(torch.tensor(exact).float()), numbers, rtol=1e-5, atol=3e-7)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])

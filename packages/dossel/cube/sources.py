@@ -26,6 +26,7 @@ from dossel.cube.store.folders import Folder
 from dossel.cube.store.layout import Band, Cube, date_part, label_part
 from dossel.errors import InputError
 from dossel.fingerprints import fingerprint
+from dossel.parallel import Threads
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class DateSources:
     imagery: FileDate | SceneDate
     layers: list[LayerDate]
     indices: list[str]
+
+    def identity(self) -> tuple[object, object]:
+        return self.imagery.identity(), [layer.identity() for layer in self.layers]
 
 
 @dataclass(frozen=True)
@@ -82,11 +86,10 @@ class SiteSources:
     def cube(self, folder: Folder) -> Cube:
         """The handle that the cube will have. Its fingerprints take a pass over plain files."""
         layout = self.grid, self.bands, self.outline and self.outline.wkb_hex
+        contents = Threads()(DateSources.identity, self.dates)
         parts = {
-            date_part(time): fingerprint(
-                [layout, day, date.imagery.identity(), [one.identity() for one in date.layers]]
-            )
-            for time, (day, date) in enumerate(zip(self.days, self.dates, strict=True))
+            date_part(time): fingerprint([layout, day, *content])
+            for time, (day, content) in enumerate(zip(self.days, contents, strict=True))
         }
         for time, labels in self.labels.items():
             ends = (0, len(self.dates) - 1) if time is None else (time - 1, time)

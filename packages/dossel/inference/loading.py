@@ -35,12 +35,19 @@ class LazyNetwork:
 
 def _folded(network: nn.Module) -> nn.Module:
     """A copy whose batch norms are part of the convolutions before them."""
-    if not any(isinstance(module, nn.BatchNorm2d) for module in network.modules()):
+    if not _foldable(network):
         return network
     network = deepcopy(network)
-    for chain in [module for module in network.modules() if type(module) is nn.Sequential]:
-        for position, (first, second) in enumerate(pairwise(list(chain))):
-            if type(first) is nn.Conv2d and type(second) is nn.BatchNorm2d:
-                chain[position] = fuse_conv_bn_eval(first, second)
-                chain[position + 1] = nn.Identity()
+    for chain, position, convolution, norm in _foldable(network):
+        chain[position], chain[position + 1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
     return network
+
+
+def _foldable(network: nn.Module) -> list[tuple[nn.Sequential, int, nn.Conv2d, nn.BatchNorm2d]]:
+    return [
+        (chain, position, first, second)
+        for chain in network.modules()
+        if type(chain) is nn.Sequential
+        for position, (first, second) in enumerate(pairwise(chain))
+        if type(first) is nn.Conv2d and type(second) is nn.BatchNorm2d
+    ]

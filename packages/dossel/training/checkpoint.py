@@ -39,6 +39,7 @@ class Checkpoint:
     history: list[Epoch]
     weights: dict[str, Tensor]
     optimiser: dict[int, dict[str, Tensor]]
+    """Empty after the last epoch: it is twice the size of the weights, and of no more use."""
     best_weights: dict[str, Tensor]
 
 

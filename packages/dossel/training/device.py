@@ -64,10 +64,10 @@ def choose_device(use_gpu: bool, precision: str = "auto") -> Device:
 
 
 def keep_freed_memory() -> None:
-    """glibc returns each step's activations to the system, and getting them back costs a tenth."""
+    """glibc returns each step's activations to the system, and getting them back costs a fifth."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, size in (trim_threshold, 2**28), (top_pad, 2**26), (mmap_threshold, 2**25):
+        for option, size in (trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25):
             ctypes.CDLL(None).mallopt(option, size)
 
 

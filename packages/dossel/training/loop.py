@@ -114,7 +114,7 @@ def train(
             weights = {name: t.to("cpu", copy=True) for name, t in network.state_dict().items()}
             if kept:
                 best_weights = weights
-            state = stepper.optimiser.state_dict()["state"]
+            state = {} if recipe.is_done(history) else stepper.optimiser.state_dict()["state"]
             save_checkpoint(shelf, Checkpoint(history, weights, state, best_weights))
             report(history[-1])
     return network

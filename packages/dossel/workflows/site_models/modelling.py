@@ -18,7 +18,7 @@ from dossel.models.folder import (
     load_network,
     weights_as_bytes,
 )
-from dossel.models.registry import Architecture, Fitted, family
+from dossel.models.registry import Architecture, family
 from dossel.models.segmentation.encoders import encoder_of, fetch_weights
 from dossel.workflows.common.idle import refuse_idle
 from dossel.workflows.common.model_sources import local_model
@@ -59,7 +59,7 @@ def settle_model(pipeline: Pipeline, out: Folder) -> tuple[Pipeline, Start | Non
         refuse_idle(model, unlike, "with train.start_from, whose model is kept")
         if train.normalise != start.card.normalisation.scope:
             refuse_idle(train, {"normalise"}, "with train.start_from, whose scaling is kept")
-        if isinstance(load_network(folder), Fitted):
+        if family(start.card.architecture.name).fitted:
             raise InputError(
                 f"train.start_from: {folder} holds a {start.card.architecture.name} model, which "
                 "cannot be trained further. Fit it anew on all the sites."
