@@ -106,11 +106,12 @@ def test_the_seed_alone_decides_the_weights(small, tmp_path):
     assert not same(first.weights, fit(small, tmp_path / "other", seed=1).weights)
 
 
-def test_a_resumed_run_ends_as_an_undisturbed_one(small, tmp_path):
-    def interrupt(event):
-        if isinstance(event, Epoch):
-            raise KeyboardInterrupt
+def interrupt(event):
+    if isinstance(event, Epoch):
+        raise KeyboardInterrupt
 
+
+def test_a_resumed_run_ends_as_an_undisturbed_one(small, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(small, tmp_path / "stopped", interrupt)
     events = []
@@ -143,7 +144,8 @@ def test_the_weights_kept_are_those_of_the_best_epoch(small, tmp_path):
 def test_other_optimisers_learn_and_resume(small, tmp_path, optimiser, schedule):
     settings = {"optimiser": optimiser, "schedule": Schedule(schedule), "lr": 0.005}
     whole = fit(small, tmp_path / "whole", epochs=2, **settings)
-    fit(small, tmp_path / "halves", epochs=1, **settings)
+    with pytest.raises(KeyboardInterrupt):
+        fit(small, tmp_path / "halves", interrupt, epochs=2, **settings)
     assert same(whole.weights, fit(small, tmp_path / "halves", epochs=2, **settings).weights)
     assert whole.history[-1].val_score > 0.9
 
