@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -35,10 +36,13 @@ from dossel.workflows.site_models.ground import (
 )
 from dossel.workflows.site_models.sites import check_inputs, find_regions, survey_sites
 
+if TYPE_CHECKING:
+    from dossel.workflows.site_models.study import Study
+
 MOST_PICTURED = 8
 _QUIET = Progress(show=False)
 
-type _Design = Callable[[Sequence[SiteSources], Sequence[Survey]], object]
+type _Deal = Callable[[Sequence[SiteSources], Sequence[Survey]], DealtGround | Study]
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class _Built:
     sites: list[SiteSample]
     cubes: list[StagedCube]
     surveys: list[Survey]
-    ground: DealtGround | None
+    ground: "DealtGround | Study | None"
 
 
 def look_at_sites(
@@ -55,16 +59,17 @@ def look_at_sites(
     sources = find_all_sources(pipeline, _QUIET)
     regions = find_regions(pipeline, sources)
     trains = pipeline.task == "segmentation" and any(site.labels for site in pipeline.data.sites)
-    design = None
+    deal: _Deal | None = None
     if trains:
         check_labelled(pipeline, sources)
         check_inputs(pipeline, pipeline.inputs, "The model")
+        deal = partial(DealtGround.of, pipeline)
     if trains and (pipeline.model.changed() or pipeline.train.changed()):
-        pipeline, design = _settled(pipeline, sources, home)
+        pipeline, deal = _settled(pipeline, sources, home)
     elif pipeline.task == "pretraining":
         _check_pretraining(pipeline, home)
 
-    build = partial(_build, pipeline, trains, design, progress)
+    build = partial(_build, pipeline, deal, progress)
     sites = sample_sites(sources, scratch, whole=whole)
     try:
         built = build(sites, scratch / "sample")
@@ -96,7 +101,7 @@ def look_at_sites(
 
 def _settled(
     pipeline: Pipeline, sources: Sequence[SiteSources], home: Folder
-) -> tuple[Pipeline, _Design]:
+) -> tuple[Pipeline, _Deal]:
     """The checks of `model` and `train`. They bring torch, and the defaults need none."""
     from dossel.workflows.site_models.modelling import architecture_of, settle_model
     from dossel.workflows.site_models.study import check_trainable, design_study
@@ -120,20 +125,16 @@ def _check_pretraining(pipeline: Pipeline, home: Folder) -> None:
 
 def _build(
     pipeline: Pipeline,
-    trains: bool,
-    design: _Design | None,
+    deal: _Deal | None,
     progress: Progress,
     sites: list[SiteSample],
     folder: Folder,
 ) -> _Built:
     staged = stage_cubes(sites, folder, Workers(1, False, pipeline.compute), progress)
     cubes = [one.cube for one in staged]
-    bands = pipeline.inputs if trains else pipeline.data.bands
+    bands = pipeline.inputs if deal else pipeline.data.bands
     surveys = survey_sites(sites, cubes, bands, progress)
-    if design:
-        design(sites, surveys)
-    ground = DealtGround.of(pipeline, sites, surveys) if trains else None
-    return _Built(sites, staged, surveys, ground)
+    return _Built(sites, staged, surveys, deal(sites, surveys) if deal else None)
 
 
 def _share_read(sites: Sequence[SiteSample]) -> float:
@@ -153,13 +154,13 @@ def _described(built: _Built, position: int) -> dict[str, str]:
     )
     for time, day in enumerate(cube.dates):
         rows[day or f"Date {time + 1}"] = _date_described(site, cube, time, inside)
-    for survey in (one for one in built.surveys if one.site == site.name and one.cube.labelled):
+    own = [one for one in built.surveys if one.site == site.name and one.cube.labelled]
+    for survey in own:
         counts = survey.counts.sum(axis=(0, 1), dtype=np.int64).tolist()
         title = f"Labels to {survey.cube.dates[-1]}" if cube.paired else "Labels"
         shares = class_shares(counts, cube.classes)
         rows[title] = f"{sum(counts) / inside:.1%} of the ground: {shares}"
     if built.ground:
-        own = [survey for survey in built.ground.surveys if survey.site == site.name]
         weights = np.sum([survey.counts.sum(axis=2, dtype=np.int64) for survey in own], axis=0)
         dealt = np.bincount(built.ground.splits[site.name].ravel(), weights.ravel(), len(Split))
         named = (f"{split.key} {dealt[split] / dealt.sum():.0%}" for split in Split if dealt[split])
@@ -192,7 +193,7 @@ def _notes(pipeline: Pipeline, built: _Built) -> list[str]:
         unlabelled = "With no labels to learn, this serves `cube build` and `predict`, not `run`."
         return notes + [unlabelled] * (pipeline.task != "pretraining")
     pixels, splits, classes = built.ground.pixels, built.ground.splits, list(built.sites[0].classes)
-    tested = [survey for survey in built.ground.surveys if Split.TEST in splits[survey.site]]
+    tested = [one for one in built.surveys if one.counts.any() and Split.TEST in splits[one.site]]
     notes += ground_notes(pixels, classes)
     notes += cautions(tested, Normalisation.physical(len(pipeline.inputs))) if tested else []
     if commonest := int(np.argmax(pixels[Split.TRAIN])):
