@@ -54,6 +54,16 @@ def test_numbers_are_read_as_yaml_spells_them_and_names_are_not_numbers(tmp_path
     assert (pipeline.data.sites[0].name, pipeline.data.sites[0].region) == ("1e4", "NA")
 
 
+def test_a_class_that_is_named_by_a_number_has_that_value(tmp_path):
+    pipeline = load(tmp_path, overrides={"data.classes": [0, 2]})
+    assert pipeline.data.classes == {"0": [0], "2": [2]}
+
+
+def test_keys_in_capitals_do_not_hide_a_pipeline_of_chips():
+    with pytest.raises(InputError, match=r"mending:\n  Task: .*\n  data\.Table: .*'table'\.$"):
+        dossel.load_pipeline({"name": "a", "Task": "tagging", "data": {"Table": "a.csv"}})
+
+
 def test_overrides_reach_lists_and_absent_sections(tmp_path):
     pipeline = load(tmp_path, overrides={"data.sites.0.split": "val", "model.name": "UNet"})
     assert (pipeline.data.sites[0].split, pipeline.model.name) == ("val", "unet")
@@ -66,6 +76,9 @@ def test_overrides_reach_lists_and_absent_sections(tmp_path):
     [
         ("lr:", "epocs:", r"train\.epocs: unknown key\. Did you mean 'epochs'"),
         ("labels:", "lables:", r"data\.sites\.0\.lables: unknown key\. Did you mean 'labels'"),
+        ("name: test", "Name: test", r"mending:\n  Name: keys are in lower case\. Write 'name'\.$"),
+        ("a.tif", "{2020-06/08: a.tif}", "both ends in full"),
+        ("train:", "events:", "only `dossel events`"),
         ("1e-3", "-1", r"train\.lr: got '-1'.*greater than 0"),
         ("Train", "testing", r"split: got 'testing'.*'train', 'val' or 'test'"),
         ("task: segmentation", "", "task: this key is required"),

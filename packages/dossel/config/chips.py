@@ -85,7 +85,7 @@ class ChipData(Section):
     features: Annotated[list[Text], OneOrMore] = []
     """Columns of numbers for the model. `Fire_*` names all that start so."""
     holdout: ChipHoldout = ChipHoldout()
-    """How rows are dealt out."""
+    """How rows are dealt out. It takes `val`, `test` and `seed`, as for sites."""
 
     @field_validator("classes", "region_names")
     @classmethod
@@ -121,7 +121,7 @@ class ChipModel(Section):
     pretrained: bool = True
     """Whether the backbone starts from timm's pretrained weights."""
     weights: Text | None = None
-    """Starts it from a SeCo checkpoint, a pretraining run's encoder or a chip model's folder."""
+    """Starts the backbone from a SeCo checkpoint, a pretrained encoder or a chip model's folder."""
     dates: Annotated[Literal["mean", "stack", "lstm"], AnyCase] = "mean"
     """How a network joins a series: the mean of its dates, a widened stem, or an LSTM."""
     inputs: Annotated[list[Extra], OneOrMore] | None = None

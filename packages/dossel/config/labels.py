@@ -14,6 +14,7 @@ from dossel.config.values import (
     Text,
     Value,
     Values,
+    as_list,
     short_for,
 )
 
@@ -28,9 +29,11 @@ _KEYS_OF_KIND = {
 
 
 def _unfold_classes(classes: Any) -> Any:
+    """A name's label value is its position, but a number is its own."""
     if not isinstance(classes, list | tuple):
         return classes
-    return {str(name): position for position, name in enumerate(classes)}
+    names = (str(name).strip() for name in classes)
+    return {name: name if name.isdecimal() else position for position, name in enumerate(names)}
 
 
 Classes = Annotated[
@@ -93,12 +96,12 @@ class Label(Section):
 def _unfold_labels(labels: Any) -> Any:
     """Labels keyed by date become a list whose entries know their pair."""
     if not (isinstance(labels, dict) and labels and all(str(key)[:1].isdigit() for key in labels)):
-        return labels if isinstance(labels, list | tuple) else [labels]
+        return as_list(labels)
     return [
         {**(entry if isinstance(entry, dict) else {"file": entry}), "pair": day}
         for day, entries in labels.items()
         if entries is not None
-        for entry in (entries if isinstance(entries, list | tuple) else [entries])
+        for entry in as_list(entries)
     ]
 
 

@@ -75,11 +75,19 @@ def load_pipeline(
     Paths in a file are relative to that file, and those in a mapping to the working folder.
     """
     origin, folder, settings = _settings(source, overrides)
-    data = settings.get("data")
-    of_chips = str(settings.get("task")).strip().lower() in ("classification", "tagging")
-    if isinstance(data, dict) and "sites" not in data and (of_chips or "table" in data):
+    top = _in_lower_case(settings)
+    if "events" in top:
+        raise InputError(f"{origin} has `events`, which only `dossel events` takes. Use that.")
+    data = _in_lower_case(top.get("data"))
+    of_chips = str(top.get("task")).strip().lower() in ("classification", "tagging")
+    if "sites" not in data and (of_chips or "table" in data):
         return _checked(ChipPipeline, origin, folder, settings)
     return _checked(Pipeline, origin, folder, settings)
+
+
+def _in_lower_case(section: object) -> dict[str, Any]:
+    """So that a key in capitals is refused by the schema that it was meant for."""
+    return {str(k).lower(): v for k, v in section.items()} if isinstance(section, dict) else {}
 
 
 def load_sites(source: PipelineSource, overrides: Mapping[str, Any] | None = None) -> Pipeline:
@@ -107,7 +115,8 @@ def _settings(
         origin, folder = "The pipeline", Path.cwd()
         settings = _expand(source, iter(range(MAX_VALUES)))
     else:
-        origin, folder, settings = str(source), Path(source).parent, _read(Path(source))
+        path = Path(source).expanduser()
+        origin, folder, settings = str(source), path.parent, _read(path)
     for key, value in (overrides or {}).items():
         _override(settings, key, _expand(value, iter(range(MAX_VALUES))))
     return origin, folder, settings
@@ -120,7 +129,10 @@ def _checked[T: Document](
         document = schema.model_validate(settings)
         return document.relative_to(folder / Path(document.root or "").expanduser())
     except ValidationError as error:
-        faults = "\n".join(f"  {_describe(schema, fault)}" for fault in error.errors()[:10])
+        # `Name` is both unknown and missing, and only the first tells the cause.
+        found = sorted(error.errors(), key=lambda fault: fault["type"] == "extra_forbidden")
+        by_key = {str(fault["loc"]).lower(): fault for fault in found}
+        faults = "\n".join(f"  {_describe(schema, fault)}" for fault in list(by_key.values())[:10])
         raise InputError(without_credentials(f"{origin} needs mending:\n{faults}")) from None
 
 
@@ -182,14 +194,16 @@ def _describe(schema: type[BaseModel], fault: ErrorDetails) -> str:
     match fault["type"]:
         case "extra_forbidden":
             *parents, wrong = fault["loc"]
-            return f"{key}: unknown key. {suggest(str(wrong), _keys_under(schema, parents))}"
+            if (lower := str(wrong).lower()) in (keys := _keys_under(schema, parents)):
+                return f"{key}: keys are in lower case. Write '{lower}'."
+            return f"{key}: unknown key. {suggest(str(wrong), keys)}"
         case "missing":
             return f"{key}: this key is required. Add it."
         case "value_error":
             return f"{key}: {fault['ctx']['error']}.".removeprefix(": ")
         case "model_type":
-            keys = ", ".join(_keys_under(schema, list(fault["loc"])))
-            return f"{key}: got {fault['input']!r:.80}. Give a mapping with keys from: {keys}."
+            known = ", ".join(_keys_under(schema, list(fault["loc"])))
+            return f"{key}: got {fault['input']!r:.80}. Give a mapping with keys from: {known}."
     return f"{key}: got {fault['input']!r:.80}. {fault['msg']}."
 
 

@@ -240,7 +240,7 @@ class Map(Section):
 
 class Compute(Section):
     workers: int | None = Field(None, ge=1, le=1024)
-    """Processes that train and map. By default, one for each GPU, or one where there is none."""
+    """Processes that train and map. By default, one for each GPU, or else for each node."""
     device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = "auto"
     """`auto` uses GPUs where there are any, one for each worker."""
     precision: Annotated[Literal["auto", "bf16", "fp32"], AnyCase] = "auto"
@@ -314,7 +314,7 @@ class Document(Section):
 
 class Pipeline(Document):
     task: Annotated[Literal["segmentation", "pretraining", "classification", "tagging"], AnyCase]
-    """What the model learns. The last two take a [table](#chips), or sites for a sweep."""
+    """What the model learns. The last two take a [table](#chips), or sites for `predict`."""
     description: str | None = None
     """Shown under the report's title and in MLflow."""
     data: Data

@@ -3,7 +3,7 @@
 import calendar
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Annotated, Any, NamedTuple
@@ -87,11 +87,11 @@ def parse_period(value: object, day_first: bool | None = None) -> Period:
         if period.first > period.last:
             raise ValueError(f"'{text}' ends before it starts. Put the earlier date first")
         return period
-    parts = re.fullmatch(
-        r"(\d{4})(?:[-/._](\d\d?)(?:[-/._](\d\d?)(?:[T ]\d\d:.*)?)?|(\d\d)(\d\d))?",
+    parts = re.fullmatch(  # with one separator, or the months 2020-06/08 would pass for a day
+        r"(\d{4})(?:([-/._])(\d\d?)(?:\2(\d\d?)(?:[T ]\d\d:.*)?)?|(\d\d)(\d\d))?",
         _year_first(text, day_first),
     )
-    match [int(part) for part in parts.groups() if part] if parts else []:
+    match [int(part) for part in parts.group(1, 3, 4, 5, 6) if part] if parts else []:
         case [year]:
             return Period(date(year, 1, 1), date(year, 12, 31))
         case [year, month] if 1 <= month <= 12:
@@ -99,10 +99,11 @@ def parse_period(value: object, day_first: bool | None = None) -> Period:
         case [year, month, day] if 1 <= month <= 12:
             if 1 <= day <= month_period(year, month).last.day:
                 return Period(date(year, month, day), date(year, month, day))
-    raise ValueError(f"'{text}' is not a date. Write year, month and day, as in 2017-07-18")
+    run = ", or both ends in full, as in 2017-06/2017-08" * ("/" in text)
+    raise ValueError(f"'{text}' is not a date. Write year, month and day, as in 2017-07-18{run}")
 
 
-def as_list(value: object) -> object:
+def as_list(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
