@@ -7,7 +7,7 @@ import pytest
 import shapely
 
 from dossel import InputError
-from dossel.chips.labels import read_targets
+from dossel.chips.labels import read_targets, tags_in
 from dossel.chips.rows import read_rows
 from dossel.chips.templates import Template
 from dossel.config.chips import ChipData
@@ -62,6 +62,30 @@ def test_numbers_are_read_in_the_tables_own_manner(tmp_path, rows, expected):
 def test_numbers_in_doubt_are_refused(tmp_path, rows, message):
     with pytest.raises(InputError, match=message):
         numbers(tmp_path, f"Loss area{rows}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "a,b\nPará,1".encode("cp1252"), "another encoding than UTF-8. Save"),
+        ("t.xlsx", b"PK", "is a workbook. Save"),
+        ("t.csv", b"1,2\n3,4", "no column a.*add a first line"),
+        ("t.csv", b'a,b\n"1,2', "close each quote"),
+        ("other.csv", None, "No such file or directory. Check the path"),
+    ],
+)
+def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, name, content, message):
+    if content:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_table(tmp_path / name, ["a"])
+
+
+@pytest.mark.parametrize(
+    "cell", ["haze olho_d'água", "haze|olho_d'água", str(["haze", "olho_d'água"])]
+)
+def test_tags_are_found_however_they_are_joined(cell):
+    assert tags_in(cell) == ["haze", "olho_d'água"]
 
 
 def test_degrees_are_never_thousands(tmp_path):

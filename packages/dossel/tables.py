@@ -5,7 +5,8 @@ import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -19,8 +20,8 @@ from dossel.errors import InputError, listing
 from dossel.spelling import plain
 
 MAX_TITLE_ROWS = 50
+SPREADSHEETS = ".xlsx", ".xls", ".ods"
 NO_VALUE = "", "na", "n/a", "#n/a", "nan", "null"
-_LONGEST_HEADER = 2**20
 _SEPARATORS = ",;\t|"
 _RULINGS = "-=` "
 _LARGEST = sys.float_info.max
@@ -109,9 +110,8 @@ def read_table(path: Path, columns: Sequence[str], *, whole: bool = False) -> Ta
 
     With `whole`, all columns are kept, as the file spells them.
     """
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            above, separator, names = _header(path, list(islice(file, MAX_TITLE_ROWS)), columns)
+    with _reading(path):
+        above, separator, names = _header(path, columns)
         positions = _positions(path, names, columns, whole)
         warnings.filterwarnings("ignore", "Length of header", pd.errors.ParserWarning)  # see below
         cells = pd.read_csv(
@@ -126,10 +126,6 @@ def read_table(path: Path, columns: Sequence[str], *, whole: bool = False) -> Ta
             skip_blank_lines=False,
             skipinitialspace=True,
         ).fillna("")
-    except (OSError, UnicodeError, csv.Error, pd.errors.ParserError) as error:
-        raise InputError(
-            f"Cannot read the table {path} ({error!s:.200}). Save it as CSV in UTF-8."
-        ) from None
     cells.index += above + 2
     if (spilt := cells[len(names)].str.strip() != "").any():
         raise InputError(
@@ -139,6 +135,45 @@ def read_table(path: Path, columns: Sequence[str], *, whole: bool = False) -> Ta
     cells = cells[list(positions)].rename(columns=positions).apply(lambda text: text.str.strip())
     filled = cells.apply(lambda text: text.str.strip(_RULINGS)) != ""
     return Table(path, separator, cells[filled.any(axis=1)])
+
+
+def read_whole_table(path: Path) -> Table:
+    """For one whose columns are not known: the header is its first line with several cells."""
+    with _reading(path):
+        lines = (max(splits.values(), key=len) for splits in _first_lines(path))
+        names = next((cells for cells in lines if sum(map(bool, cells)) > 1), [])
+    return read_table(path, [name for name in names if names.count(name) == 1], whole=True)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if path.suffix.lower() in SPREADSHEETS:
+        raise InputError(f"{path} is a workbook. Save its sheet as CSV in UTF-8, and give that.")
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the table {path}: {error.strerror}. Check the path."
+        ) from None
+    except UnicodeError:
+        raise InputError(
+            f"{path} is in another encoding than UTF-8. Save it as CSV in UTF-8, which Excel "
+            "calls 'CSV UTF-8'."
+        ) from None
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(
+            f"Cannot read the table {path} ({str(error).strip():.200}). Put quotes around values "
+            "that hold the separator, and close each quote."
+        ) from None
+
+
+def _first_lines(path: Path) -> Iterator[dict[str, list[str]]]:
+    """The cells of each, by separator."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        lines = list(islice(file, MAX_TITLE_ROWS))
+    for line in lines:
+        readers = {s: csv.reader([line], delimiter=s, skipinitialspace=True) for s in _SEPARATORS}
+        yield {s: [cell.strip() for cell in next(reader, [])] for s, reader in readers.items()}
 
 
 def _bare(name: str) -> str:
@@ -151,18 +186,6 @@ def _fitting(names: Sequence[str], column: str) -> list[int]:
         if found := [place for place, name in enumerate(names) if form(name) == form(column)]:
             return found
     return []
-
-
-def read_whole_table(path: Path) -> Table:
-    """For one whose columns are not known: the header is its first line."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            line = file.readline(_LONGEST_HEADER)
-        headers = (next(csv.reader([line], delimiter=mark), []) for mark in _SEPARATORS)
-        names = [name.strip() for name in max(headers, key=len)]
-    except (OSError, csv.Error) as error:
-        raise InputError(f"Cannot read the table {path} ({error!s:.200}).") from None
-    return read_table(path, [name for name in names if names.count(name) == 1], whole=True)
 
 
 def _positions(path: Path, names: list[str], columns: Sequence[str], whole: bool) -> dict[int, str]:
@@ -179,19 +202,18 @@ def _positions(path: Path, names: list[str], columns: Sequence[str], whole: bool
     }
 
 
-def _header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def _header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str]]:
     nearest, absent = list[str](), list(columns)
-    for number, line in enumerate(lines):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names, present = [cell.strip() for cell in cells], set(map(_bare, cells))
+    for number, splits in enumerate(_first_lines(path)):
+        for separator, names in splits.items():
+            present = set(map(_bare, names))
             if not (lacking := [column for column in columns if _bare(column) not in present]):
                 return number, separator, names
             if (len(lacking), -len(names)) < (len(absent), -len(nearest)):
                 nearest, absent = names, lacking
     raise InputError(
         f"{path} has no column {listing(sorted(set(absent)))}. Its header seems to be: "
-        f"{listing(nearest, 30)}. Name the right columns, or give it a header that has these."
+        f"{listing(nearest, 30)}. Name the right columns, or add a first line that names them."
     )
 
 

@@ -12,7 +12,7 @@ from dossel.config.chips import ChipData
 from dossel.errors import InputError, listing
 from dossel.spelling import look_alikes, plain, spellings
 
-TAG_SEPARATORS = r"[\s,;]+"
+_WORD = r"""[^\s,;|\[\]'"]+"""
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,18 @@ class Targets:
         return Targets(self.classes, self.marks[chosen], self.known[chosen])
 
 
+def tags_in(cell: str) -> list[str]:
+    """Between spaces, commas or bars, or as pandas saves a list. d'água is one tag."""
+    return re.findall(f"{_WORD}(?:'{_WORD})*", cell)
+
+
 def read_targets(
     rows: Rows, data: ChipData, *, tagging: bool, trained: Sequence[str] | None = None
 ) -> Targets:
     """Classes are in the order of the `trained` model's, where there is one."""
     ignored = {"", *map(plain, data.ignore)}
     labels = [
-        [
-            one
-            for one in (re.split(TAG_SEPARATORS, cell) if tagging else [cell])
-            if plain(one) not in ignored
-        ]
+        [one for one in (tags_in(cell) if tagging else [cell]) if plain(one) not in ignored]
         for cell in rows.labels
     ]
     if data.classes:
