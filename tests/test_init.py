@@ -132,6 +132,13 @@ def test_a_mask_without_a_position_takes_its_images_if_their_sizes_agree(data):
     assert counts(mended) == (2 * np.bincount(MASK.ravel())).tolist()
 
 
+def test_a_mask_without_a_position_goes_to_no_namesake_of_its_image(data):
+    for name in "ab":
+        scenes.write_raster(data / name / "image.tif", IMAGE, scenes.utm(9000 * ord(name)))
+    Image.fromarray(MASK).save(data / "b/mask.png")
+    assert [site.name for site in loaded(data).data.sites] == ["b"]
+
+
 def test_products_bring_their_sensor_bands_and_dates(data):
     for day in "20200801", "20190801":
         products.write_landsat(data / "downloads", day, 9000)
@@ -172,11 +179,50 @@ def test_columns_that_name_the_images_equally_well_are_asked_about(data):
     assert list(drafted(data).questions) == ["data.image"]
 
 
+def test_columns_may_name_the_images_folders(data):
+    rows = pd.DataFrame(chips.coloured(data, 36)).assign(part=["train"] * 30 + ["test"] * 6)
+    for row in rows.itertuples():
+        os.renames(data / f"images/{row.name}.png", data / f"{row.part}/{row.label}/{row.name}.png")
+    rows.drop(columns="ha").to_csv(data / "rows.csv", index=False)
+    found = loaded(data).data
+    assert (found.image, found.missing) == (["{part}/{label}/{name}.png"], "error")
+
+
 def test_each_split_may_have_its_table_and_its_folder(data):
     for split, count in ("train", 14), ("test", 10):
         pd.DataFrame(chips.coloured(data / split, count)).to_csv(data / f"{split}.csv")
     found = loaded(data).data
     assert (sorted(found.table), found.image) == (["test", "train"], ["{split}/images/{name}.png"])
+
+
+def test_a_table_may_have_a_title_and_must_have_a_header(data):
+    rows = pd.DataFrame(chips.coloured(data, 12))
+    rows.to_csv(data / "rows.csv", index=False, header=False)
+    (data / "rows.xlsx").touch()
+    with pytest.raises(InputError, match=r"(?s)workbooks: rows\.xlsx.*no header: rows\.csv\. Add"):
+        drafted(data)
+    (data / "rows.csv").write_text(f"Field visits,,\n\n{rows.to_csv(index=False)}")
+    assert drafted(data).found == "a table of 12 rows, with images"
+
+
+def test_chips_in_a_folder_for_each_class_get_a_table(data):
+    rng = np.random.default_rng(0)
+    for name, colour in chips.COLOURS.items():
+        for number in range(10):
+            path = data / f"set/{'test' if number < 2 else 'train'}/{name}/{number}.png"
+            chips.write_picture(path, chips.picture(colour, rng))
+    chips.write_picture(data / "set/test/unsorted.png", chips.picture(colour, rng))
+    found = dossel.check(loaded(data), data.parent / "out", progress=False)
+    assert found.counts["test"] == dict.fromkeys(chips.COLOURS, 2)
+    assert found.facts["Chips"] == "30"
+
+
+@pytest.mark.parametrize(("apart", "found"), [(1, "20 chips"), (0, "10 sites of 2 dates")])
+def test_folders_of_tiles_are_no_classes_where_they_show_the_same_ground(data, apart, found):
+    for folder, number in np.ndindex(2, 10):
+        place = scenes.utm(400_000 + 3000 * number + 50_000 * folder * apart)
+        scenes.write_raster(data / f"{'ab'[folder]}/{number}.tif", IMAGE[:, :32, :32], place)
+    assert drafted(data).found.startswith(found)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +253,7 @@ def test_folders_that_cannot_serve_are_refused(data):
     chips.write_picture(data / "a.png", np.zeros((8, 8, 3), np.uint8))
     (data / "loop").symlink_to(data)
     with pytest.raises(
-        InputError, match=r"(?s)holds nothing.*no position on the ground: a\.png\.$"
+        InputError, match=r"(?s)holds nothing.*no position on the ground: a\.png\. To map"
     ):
         drafted(data)
     data.joinpath(*"d" * (files.MAX_DEPTH + 1)).mkdir(parents=True)

@@ -68,7 +68,7 @@ def make_parser() -> ArgumentParser:
     studies.set_defaults(command=commands.studies)
 
     init = jobs.add_parser("init", help="write a pipeline for a folder of imagery and labels")
-    init.add_argument("folder", type=Path, metavar="FOLDER", help="it is only read")
+    init.add_argument("folder", metavar="FOLDER", help="it is only read")
     init.add_argument(
         "--out", metavar="FILE", help="a new .yaml file, or its folder (default: NAME.yaml here)"
     )

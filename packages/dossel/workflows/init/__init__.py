@@ -12,6 +12,7 @@ from dossel.errors import InputError
 from dossel.progress import Progress
 from dossel.workflows.init.draft import Draft, as_name
 from dossel.workflows.init.files import list_files
+from dossel.workflows.init.folders import draft_folders
 from dossel.workflows.init.sites import draft_sites
 from dossel.workflows.init.tables import draft_chips
 
@@ -44,17 +45,24 @@ def init(folder: Place, out: Place | None = None, *, progress: bool = True) -> D
     if os.path.lexists(path):
         raise InputError(f"{path} exists, and is left as it is. Give a new file with --out.")
 
-    files, draft = list_files(root), Draft(root)
-    if not (draft_chips(draft, files) or draft_sites(draft, files, Progress(show=progress))):
+    files, draft = list_files(root), Draft(root, Path(os.path.abspath(path)))
+    if not (
+        draft_chips(draft, files)
+        or draft_folders(draft, files)
+        or draft_sites(draft, files, Progress(show=progress))
+    ):
         raise InputError(
             f"{root} holds nothing to write a pipeline for. Give a folder with georeferenced "
-            "GeoTIFFs, Landsat or Sentinel-2 products, or chips and a CSV table that names them."
+            "GeoTIFFs, Landsat or Sentinel-2 products, chips and a CSV table that names them, or "
+            "a folder of five chips or more for each class."
             + "".join(f"\n{note}" for note in draft.notes)
         )
     try:
-        _create(path, _whole_text(draft, Path(os.path.abspath(path))))
+        if draft.table:
+            _create(draft.table_path, draft.table)
+        _create(path, _whole_text(draft).encode())
         with suppress(FileExistsError):  # it serves all the pipelines beside it
-            _create(path.with_name(SCHEMA_FILE), schema_text())
+            _create(path.with_name(SCHEMA_FILE), schema_text().encode())
     except OSError as error:
         raise InputError(
             f"Cannot write {error.filename or path}: {error.strerror}. Give another place with "
@@ -63,19 +71,19 @@ def init(folder: Place, out: Place | None = None, *, progress: bool = True) -> D
     return Drafted(path, draft.found, draft.questions, draft.notes)
 
 
-def _create(path: Path, text: str) -> None:
+def _create(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as file:
-        file.write(text)
+    with path.open("xb") as file:
+        file.write(content)
 
 
-def _whole_text(body: Draft, path: Path) -> str:
-    head, home = Draft(body.root), path.parent
+def _whole_text(body: Draft) -> str:
+    head, home = Draft(body.root, body.path), body.path.parent
     head.comment(f"yaml-language-server: $schema={SCHEMA_FILE}")
     head.comment(f"`dossel init` found {body.found}.", *body.notes)
     blanks = f"Replace each {BLANK}. " * bool(body.questions)
     head.comment(f"{blanks}`dossel check` shows what a run would use.")
-    head.put("name", as_name(path.stem))
+    head.put("name", as_name(body.path.stem))
     if body.root != home:
         root = body.root.relative_to(home) if body.root.is_relative_to(home) else body.root
         head.put("root", str(root), "The paths below start here.")

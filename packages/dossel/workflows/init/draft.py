@@ -21,18 +21,27 @@ _DATE = re.compile(r"\d{4}(-\d\d){0,2}")
 class Draft:
     root: Path
     """The folder that was looked at."""
+    path: Path
+    """Where the pipeline will be."""
     found: str = ""
     lines: list[str] = field(default_factory=list)
     questions: dict[str, str] = field(default_factory=dict)
+    table: bytes | None = None
+    """To save beside the pipeline, where the folder has none."""
     _remarks: list[str] = field(default_factory=list)
-    _left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _left_out: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
     _parents: list[str] = field(default_factory=list)
     _opens_item: bool = False
 
     @property
+    def table_path(self) -> Path:
+        return self.path.with_suffix(".csv")
+
+    @property
     def notes(self) -> list[str]:
         left_out = (
-            f"Left out, {why}: {listing(names, 4)}." for why, names in self._left_out.items()
+            f"Left out, {why}: {listing(names, 4)}. {way_out}".strip()
+            for (why, way_out), names in self._left_out.items()
         )
         return [_one_line(note) for note in (*dict.fromkeys(self._remarks), *left_out)]
 
@@ -40,8 +49,8 @@ class Draft:
         """For what is worth saying on the screen too."""
         self._remarks.append(text)
 
-    def leave_out(self, name: object, why: str) -> None:
-        self._left_out[why].append(str(name))
+    def leave_out(self, name: object, why: str, way_out: str = "") -> None:
+        self._left_out[why, way_out].append(str(name))
 
     def comment(self, *texts: str) -> None:
         start = f"{'  ' * len(self._parents)}# "

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from dossel.chips.rows import SPLITS
 from dossel.config.values import parse_period
 from dossel.errors import InputError
 from dossel.workflows.common.workspace import PRIVATE
@@ -13,16 +14,13 @@ MAX_FILES = 250_000
 MAX_DEPTH = 12
 RASTERS = ".tif", ".tiff", ".jp2", ".vrt", ".img"
 PICTURES = ".png", ".jpg", ".jpeg"
+CHIPS = *PICTURES, ".tif", ".tiff"
+FEWEST_CHIPS = 10
 
 _DATE = re.compile(
     r"(?<!\d)((?:19[7-9]|20[0-4])\d)(?:([-_./]?)([01]\d)(?!m\b)(?:\2([0-3]\d))?)?(?!\d)"
 )
 _LABEL_WORDS = {"label", "labels", "mask", "masks", "gt", "truth"}
-_SPLITS = {
-    "train": {"train", "training"},
-    "val": {"val", "valid", "validation"},
-    "test": {"test", "testing"},
-}
 
 
 def list_files(root: Path) -> list[PurePosixPath]:
@@ -74,5 +72,5 @@ def dates_in(path: PurePosixPath) -> list[str]:
 
 def split_of(name: object) -> str | None:
     """The one split that a name speaks of."""
-    named = [split for split, spellings in _SPLITS.items() if spellings & set(words(name))]
-    return named[0] if len(named) == 1 else None
+    named = {SPLITS[word] for word in words(name) if word in SPLITS}
+    return named.pop() if len(named) == 1 else None

@@ -26,6 +26,7 @@ from dossel.workflows.init.files import PICTURES, RASTERS, speaks_of_labels, wit
 
 MAX_LAYERS = 50_000
 MOST_LABEL_VALUES = 32
+SHAPES = set(vectors.SUFFIXES) - {".json", ".zip"}  # those are more often something else
 _GLANCE, _LOOK = 64, 1024
 _QUALITY_WORDS = {"qa", "bqa", "scl", "cloud", "clouds", "cloudmask", "fmask", "udm", "msk"}
 _BAND = re.compile(r"(?<![a-z])(?:band|b)[-_ ]?0*(8a(?![a-z])|\d{1,3}(?!\d))", re.IGNORECASE)
@@ -91,23 +92,22 @@ def band_order(band: str) -> tuple[int, str]:
 def read_layers(
     draft: Draft, files: Sequence[PurePosixPath], progress: Progress
 ) -> tuple[list[RasterFile], list[PolygonLayer]]:
-    # JSON and ZIP are more often something else.
-    suffixes = set(vectors.SUFFIXES) - {".json", ".zip"}
-    paths, shapes = with_suffix(files, *RASTERS, *PICTURES), with_suffix(files, *suffixes)
+    paths, shapes = with_suffix(files, *RASTERS, *PICTURES), with_suffix(files, *SHAPES)
     if len(paths) + len(shapes) > MAX_LAYERS:
         raise InputError(
             f"{draft.root} holds over {MAX_LAYERS:,} images, and no table names them. Give a "
             "smaller folder, or for chips, add a CSV table with a column of their names."
         )
     rasters, polygons = [], []
-    read = Threads()(partial(_raster, draft.root), paths)
+    read = Threads()(partial(read_raster, draft.root), paths)
     for path, found in zip(paths, progress.track("Looking", read, len(paths)), strict=True):
         if found is None:
             draft.leave_out(path, "as unreadable")
         elif found.count == 1 and _QUALITY_WORDS & set(words(path.stem)):
             draft.leave_out(path, "as quality bands, which only data.sensor applies")
         elif found.count > 1 and speaks_of_labels(PurePosixPath(*path.parts[-2:])):
-            draft.leave_out(path, "as labels in colour, where one band of class values is needed")
+            way_out = "Save labels with a palette, or as one band of class values."
+            draft.leave_out(path, "as labels in colour, to judge by their names", way_out)
         elif "treecover" not in words(path.stem):  # Global Forest Change's labels find it
             rasters.append(found)
     for path in shapes:
@@ -124,7 +124,7 @@ def read_layers(
     return rasters, polygons
 
 
-def _raster(root: Path, path: PurePosixPath) -> RasterFile | None:
+def read_raster(root: Path, path: PurePosixPath) -> RasterFile | None:
     try:
         return Address(str(root / path)).read(partial(_header, path))
     except InputError:

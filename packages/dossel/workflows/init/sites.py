@@ -11,8 +11,9 @@ from dossel.errors import listing
 from dossel.progress import Progress
 from dossel.workflows.init.draft import Draft, counted
 from dossel.workflows.init.files import split_of
-from dossel.workflows.init.labels import Labels, by_pair, match_labels, write_classes, write_labels
+from dossel.workflows.init.labels import write_classes, write_labels
 from dossel.workflows.init.layers import PolygonLayer, RasterFile, read_layers
+from dossel.workflows.init.matching import Labels, by_pair, match_labels
 from dossel.workflows.init.products import find_products
 from dossel.workflows.init.takes import Place, places_of, plain_takes
 
@@ -26,9 +27,14 @@ def draft_sites(draft: Draft, files: Sequence[PurePosixPath], progress: Progress
     crs = _likely_crs(rasters, polygons)
     masks, images = [f for f in rasters if f.values], [f for f in rasters if not f.values]
     for file in images:
-        if products or not file.placed:
-            why = "for being no product" if products else "for having no position on the ground"
-            draft.leave_out(file.path, why)
+        if products:
+            draft.leave_out(file.path, "for being no product")
+        elif not file.placed:
+            way_out = (
+                "To map an image, georeference it, for instance with "
+                "`gdal_translate -a_srs CRS -a_ullr WEST NORTH EAST SOUTH`."
+            )
+            draft.leave_out(file.path, "for having no position on the ground", way_out)
     if products:
         places = products.places
     else:

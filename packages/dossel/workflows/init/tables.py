@@ -1,27 +1,35 @@
 """Writes the pipeline for a table of chips, or of labelled places."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
-from typing import NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dossel.chips.labels import TAG_SEPARATORS
+from dossel.chips.labels import tags_in
 from dossel.chips.rows import MAX_CLASSES, SPLITS
+from dossel.chips.templates import Template
 from dossel.errors import InputError, listing
-from dossel.tables import Table, read_whole_table
+from dossel.tables import SPREADSHEETS, Table, read_whole_table
 from dossel.workflows.init.draft import Draft, as_yaml, counted
-from dossel.workflows.init.files import PICTURES, RASTERS, speaks_of_labels, split_of, with_suffix
+from dossel.workflows.init.files import (
+    CHIPS,
+    FEWEST_CHIPS,
+    PICTURES,
+    RASTERS,
+    speaks_of_labels,
+    split_of,
+    with_suffix,
+)
 
 MAX_TABLES = 50
 MAX_TABLE_BYTES = 2**28
-_IMAGES = *PICTURES, ".tif", ".tiff"
 _LABELS = "label", "labels", "class", "tags", "category", "driver", "target"
 _PLACES = ("latitude", "longitude"), ("lat", "lon"), ("lat", "lng"), ("lat", "long")
-_FEWEST_CHIPS = 10
 
 type _Index = Mapping[str, list[tuple[str, str]]]
 """By what a cell may hold, what goes before and after it to give an image's path."""
@@ -56,14 +64,16 @@ class _Candidate:
 def draft_chips(draft: Draft, files: Sequence[PurePosixPath]) -> bool:
     """Return whether a table names the images, or holds places where there are no images."""
     paths, images = with_suffix(files, ".csv", ".tsv"), with_suffix(files, *PICTURES, *RASTERS)
-    index = _index(with_suffix(images, *_IMAGES)) if paths else {}
+    index = _index(with_suffix(images, *CHIPS)) if paths else {}
+    for path in with_suffix(files, *SPREADSHEETS):
+        draft.leave_out(path, "as workbooks", "Save a sheet of labels as CSV in UTF-8.")
     for path in paths[MAX_TABLES:]:
         draft.leave_out(path, f"as tables past the first {MAX_TABLES}")
     tables = [found for path in paths[:MAX_TABLES] if (found := _read(draft, path, index))]
     if images:
         # A list of a few scenes is no table of chips, and nor is one of images that have masks.
         masked = any(map(speaks_of_labels, images))
-        tables = [one for one in tables if one.pictured >= _FEWEST_CHIPS and _label_columns(one)]
+        tables = [one for one in tables if one.pictured >= FEWEST_CHIPS and _label_columns(one)]
         tables = [one for one in tables if one.named(_LABELS) or not masked]
     else:
         tables = [one for one in tables if _coordinates(one)]
@@ -108,28 +118,55 @@ def _read(draft: Draft, path: PurePosixPath, index: _Index) -> _Candidate | None
         """Row numbers name the images 0.png and 1.png too, so other text comes first."""
         numbers = bool(table.cells[fit.column].str.isdecimal().all())
         own_folder = split_of(fit.template.partition("{")[0]) == split_of(path.stem)
-        return not numbers and fit.images >= _FEWEST_CHIPS, fit.images, own_folder
+        return not numbers and fit.images >= FEWEST_CHIPS, fit.images, own_folder
 
     fits.sort(key=worth, reverse=True)
     if not fits:
         return _Candidate(path, table, None, None, 0, [])
+    if _header_is_a_row(table, fits[0], draft.root):
+        draft.leave_out(path, "for having no header", "Add a first line that names the columns.")
+        return None
     rivals = [fit.template for fit in fits[1:] if worth(fit) == worth(fits[0])]
     return _Candidate(path, table, *fits[0], rivals)
+
+
+def _header_is_a_row(table: Table, fit: _Fit, root: Path) -> bool:
+    """It is if it names an image that no row names."""
+    header = {column.lower(): column for column in table.cells.columns}
+    pictured = any(Template(fit.template).files(header, root))
+    return pictured and not (table.cells[fit.column] == fit.column).any()
 
 
 def _fits(table: Table, column: str, index: _Index) -> list[_Fit]:
     """By whole cells, or else by the last part of the paths in them."""
     if not index or column.startswith("Unnamed: "):
         return []
-    cells = table.cells[column].str.replace("\\", "/")
+    cells = table.cells[column].str.replace("\\", "/").str.removeprefix("./")
     for form, names in ("", cells), ("|name", cells.str.replace(r".*/", "", regex=True)):
         found = Counter(ends for name in set(names) for ends in index.get(name, ()))
         if found:
-            return [
+            fits = (
                 _Fit(f"{a}{{{column}{form}}}{z}", column, n)
                 for (a, z), n in sorted(found.most_common(8))
-            ]
+            )
+            return list(dict.fromkeys(_with_folders(fit, table, index) for fit in fits))
     return []
+
+
+def _with_folders(fit: _Fit, table: Table, index: _Index) -> _Fit:
+    """Other columns may name the folders, as in {split}/{label}/{name}.png."""
+    before, brace, rest = fit.template.partition("{")
+    folders = before.split("/")
+    for column in table.cells.columns.drop(fit.column):
+        values = set(table.cells[column].unique()) - {""}
+        folders = [f"{{{column}}}" if folder in values else folder for folder in folders]
+    template = Template("/".join(folders) + brace + rest)
+    if template.text == fit.template:
+        return fit
+    rows: Any = table.cells[template.columns].rename(columns=str.lower).to_dict("records")
+    paths = {os.path.normpath(template.shown(row, Path())) for row in rows}
+    images = sum(("", "") in index.get(path, ()) for path in paths)
+    return _Fit(template.text, fit.column, images) if images > fit.images else fit
 
 
 def _by_split(tables: Sequence[_Candidate], best: _Candidate) -> dict[str, _Candidate]:
@@ -157,7 +194,7 @@ def _label_columns(table: _Candidate) -> list[str]:
         if column != table.column
         and column not in _split_columns(table.cells)
         and (column.lower() in _LABELS or 1 < table.cells[column].nunique() <= most)
-        and not table.cells[column].str.lower().str.endswith(_IMAGES).any()
+        and not table.cells[column].str.lower().str.endswith(CHIPS).any()
     ]
 
 
@@ -213,7 +250,7 @@ def _write_task(draft: Draft, label: str | None, cells: pd.DataFrame) -> None:
     if label is None:
         return draft.put("task", "classification", "Write `tagging` if a row has several labels.")
     whole = set(cells[label]) - {""}
-    split = [set(re.split(TAG_SEPARATORS, cell)) - {""} for cell in whole]
+    split = [set(tags_in(cell)) for cell in whole]
     tags = set[str]().union(*split)
     evidence = f"{label} has {counted(len(whole), 'value')}, made of {counted(len(tags), 'word')}."
     if all(len(some) == 1 for some in split) and label.lower() != "tags":
