@@ -3,6 +3,7 @@
 import json
 import math
 import statistics
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from dossel.tuning.searchers import Searcher
 from dossel.tuning.space import Space
 from dossel.tuning.trials import Trial
 from dossel.workflows.tune.checks import check_space
+from dossel.workflows.tune.settings import heeded, meaning
 from tests import scenes
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
@@ -114,6 +116,25 @@ def test_a_small_space_is_tried_once_and_then_ends(method):
     assert last is None
 
 
+def test_a_model_is_not_tried_again_for_keys_that_it_does_not_heed(tmp_path):
+    sites = [{"name": "a", "images": "a.tif"}]
+    pipeline = dossel.load_pipeline(scenes.write_pipeline(tmp_path, sites))
+    models, losses = (
+        entry("choice", "forest", "unet"),
+        entry("choice", "focal", pipeline.train.loss),
+    )
+    space = space_of({"model.name": models, "train.loss": losses})
+    check_space(space, pipeline, "space.json")
+    searcher = Searcher("grid", space, 0, [], partial(meaning, pipeline))
+    *tried, last = (searcher.propose(number) for number in range(4))
+    assert [heeded(pipeline, space.settings(draws)) for draws in tried] == [
+        {"model.name": "forest"},
+        {"model.name": "unet", "train.loss": "focal"},
+        {"model.name": "unet", "train.loss": pipeline.train.loss},
+    ]
+    assert last is None
+
+
 @pytest.mark.parametrize("method", ["tpe", NNI])
 def test_tpe_beats_chance_also_after_resuming(method):
     def late_scores(method):
@@ -142,6 +163,10 @@ def test_importance_goes_to_the_keys_that_matter():
         ({"train.batch": entry("randint", 0, 9)}, "train.batch: got 0"),
         ({"data.holdout.seed": entry("randint", 0, 9)}, "score trials on different data"),
         ({"train.lr": 0.1}, "must vary"),
+        (
+            {"model.name": entry("choice", "unet", "resunet"), "model.trees": 5},
+            "model.trees, with no effect on any model",
+        ),
     ],
 )
 def test_a_faulty_space_is_refused_before_any_work(tmp_path, content, message):

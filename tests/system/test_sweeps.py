@@ -100,6 +100,13 @@ class TestOnOneRay:
         assert runs[0].data.metrics["val/regions/Para/macro_f1"] == tuned.trials[0].score
         assert not any(name.startswith("test") for run in runs for name in run.data.metrics)
 
+    def test_a_forest_competes_with_a_network_at_several_rates(self, pipeline, tmp_path):
+        space = {"model.name": choice("forest", "unet"), "train.lr": choice(1e-8, 2e-8)}
+        tuned = dossel.tune(pipeline, space, tmp_path / "out", search="grid", stop_early=False)
+        assert [trial.status for trial in tuned.trials] == ["finished"] * 3
+        assert tuned.best.settings == {"model.name": "forest"}
+        assert not dossel.load_pipeline(tuned.best_pipeline).train.changed("lr")
+
     def test_trials_that_run_out_of_memory_or_die_do_not_end_it(
         self, pipeline, tmp_path, monkeypatch
     ):

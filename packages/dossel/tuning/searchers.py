@@ -3,7 +3,7 @@
 import logging
 import random
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import optuna
@@ -28,18 +28,26 @@ class Method(Protocol):
 
 
 class Searcher:
-    """Never proposes the same settings twice."""
+    """Never proposes two settings with the same `meaning`."""
 
-    def __init__(self, search: str, space: Space, seed: int, earlier: Sequence[Trial]) -> None:
-        self._space, self._grid = space, space.grid()
-        self._seen = {_identity(trial.settings) for trial in earlier}
+    def __init__(
+        self,
+        search: str,
+        space: Space,
+        seed: int,
+        earlier: Sequence[Trial],
+        meaning: Callable[[dict[str, Any]], object] = lambda settings: sorted(settings.items()),
+    ) -> None:
+        self._space, self._meaning = space, meaning
+        self._seen = {self._identity(trial.draws) for trial in earlier}
         # With the first seed again, a resumed sweep would only draw its first trials again.
         self._chance = random.Random(seed + len(earlier))
         self._method: Method | None = None
         if search in ("tpe", "nni"):
             self._method = (_Optuna if search == "tpe" else _Nni)(space, seed + len(earlier))
-        if self._grid and search != "grid":
-            self._chance.shuffle(self._grid)
+        if (grid := space.grid()) and search != "grid":
+            self._chance.shuffle(grid)
+        self._grid = iter(grid) if grid else None
         for trial in earlier:
             if trial.status != "running":
                 self.learn(trial)
@@ -61,9 +69,12 @@ class Searcher:
         chance = self._chance
         return chance.randrange(len(one.options)) if isinstance(one, Choice) else chance.random()
 
+    def _identity(self, draws: Draws) -> str:
+        return fingerprint(self._meaning(self._space.settings(draws)))
+
     def _is_new(self, draws: Draws) -> bool:
         count = len(self._seen)
-        self._seen.add(_identity(self._space.settings(draws)))
+        self._seen.add(self._identity(draws))
         return len(self._seen) > count
 
 
@@ -77,10 +88,6 @@ def check_search(search: str, space: Space, origin: str) -> None:
         )
     if search == "nni":
         require_extra("nni", "nni", "--search nni")
-
-
-def _identity(settings: dict[str, Any]) -> str:
-    return fingerprint(sorted(settings.items()))
 
 
 class _Optuna:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from dossel.workflows.run import examine
 from dossel.workflows.tune.checks import check_space
 from dossel.workflows.tune.director import Director
 from dossel.workflows.tune.seating import seated
+from dossel.workflows.tune.settings import meaning
 
 REPORT = "sweep.html"
 MOST_TRIALS = 10_000
@@ -95,7 +97,13 @@ def tune(
             earlier = load_trials(folder / "trials")
             with tracked_run(outbox, pipeline.name, folder, f"{search} sweep") as tracked:
                 tracked.log_settings({"sweep": how, "data_fingerprint": data}, {})
-                searcher = Searcher(search, searched, seed % 2**31, list(earlier.values()))
+                searcher = Searcher(
+                    search,
+                    searched,
+                    seed % 2**31,
+                    list(earlier.values()),
+                    partial(meaning, pipeline),
+                )
                 director = Director(
                     pipeline,
                     searched,

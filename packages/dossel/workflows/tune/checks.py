@@ -1,11 +1,15 @@
 """Refuses a search space that does not fit its pipeline, before any trial runs."""
 
 import random
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
 from dossel.config.loading import load_pipeline
-from dossel.errors import InputError
-from dossel.tuning.space import Choice, Dimension, Space
+from dossel.errors import InputError, listing
+from dossel.tuning.space import Choice, Dimension, Draws, Space
 from dossel.workflows.common.stages import AnyPipeline
+from dossel.workflows.tune.settings import heeded
 
 _OF_THE_SPLITS = (
     *("sites", "classes", "holdout", "shared_ground", "pairs"),
@@ -27,6 +31,12 @@ def check_space(space: Space, pipeline: AnyPipeline, origin: str) -> None:
         for fixed, reason in _FIXED.items():
             if f"{key}.".startswith(f"{fixed}.") or fixed.startswith(f"{key}."):
                 raise InputError(f"{origin} sets {key}, {reason}. Set it in the pipeline.")
+    samples = _samples(space)
+    _check_values(space, samples, pipeline, origin)
+    _check_effects(map(space.settings, samples), pipeline, origin)
+
+
+def _samples(space: Space) -> list[Draws]:
     chance = random.Random(0)
 
     def extreme(one: Dimension) -> float:
@@ -34,11 +44,16 @@ def check_space(space: Space, pipeline: AnyPipeline, origin: str) -> None:
             return chance.randrange(len(one.options))
         return 0.5 if one.range.is_normal else chance.randrange(2)  # a normal range has no ends
 
-    # A value is at fault only if no company suits it: some keys limit each other.
+    return [space.draw(extreme) for _ in range(min(_MOST_SAMPLES, 50 * len(space.options())))]
+
+
+def _check_values(
+    space: Space, samples: Iterable[Draws], pipeline: AnyPipeline, origin: str
+) -> None:
+    """A value is at fault only if no company suits it: some keys limit each other."""
     sound: set[tuple[str, float]] = set()
     faults: dict[tuple[str, float], list[InputError]] = {}
-    for _ in range(min(_MOST_SAMPLES, 50 * len(space.options()))):
-        draws = space.draw(extreme)
+    for draws in samples:
         untried = set(draws.items()) - sound
         if not any(len(faults.get(value, ())) < _SAMPLES_FOR_EACH_VALUE for value in untried):
             continue
@@ -51,3 +66,18 @@ def check_space(space: Space, pipeline: AnyPipeline, origin: str) -> None:
     for value in sorted(faults.keys() - sound):
         fault = min(map(str, faults[value]), key=len).partition("\n")[2] or faults[value][0]
         raise InputError(f"{origin} leads to settings that cannot be:\n{fault}")
+
+
+def _check_effects(samples: Iterable[dict[str, Any]], pipeline: AnyPipeline, origin: str) -> None:
+    """A key may be idle on some of the models, but not on all."""
+    idle, working = set[str](), set[str]()
+    for settings in {repr(settings): settings for settings in samples}.values():
+        with suppress(InputError):
+            if settings.keys() - working:
+                kept = heeded(pipeline, settings)
+                idle |= settings.keys() - kept.keys()
+                working |= kept.keys()
+    if keys := sorted(idle - working):
+        raise InputError(
+            f"{origin} sets {listing(keys)}, with no effect on any model that it tries. Remove that."
+        )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from dossel.cube.store.folders import Folder
@@ -20,6 +20,7 @@ from dossel.workflows.common.idle import load_for_run
 from dossel.workflows.common.stages import AnyPipeline, Prepared, Setting, score_name
 from dossel.workflows.common.workspace import Workspace
 from dossel.workflows.run import examine
+from dossel.workflows.tune.settings import heeded
 from dossel.workflows.tune.trial import Outcome, Step, TrialWork
 
 _MOST_DEATHS = 3
@@ -144,6 +145,8 @@ class Director:
         if number > self.count or (draws := self.searcher.propose(number)) is None:
             return None
         trial = self.trials[number] = Trial(number, draws, self.space.settings(draws))
+        with suppress(InputError):  # it fails when it is prepared
+            trial.settings = heeded(self.pipeline, trial.settings)
         save_trial(self.folder / "trials", trial)
         return trial
 
