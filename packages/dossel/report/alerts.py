@@ -5,14 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import shapely
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from shapely.plotting import patch_from_polygon
 
 from dossel.alerts.ledger import CONFIRMED, DETECTED, REJECTED, STATUSES, Ledger
 from dossel.cube.vectors import Shapes
-from dossel.report.drawing import ACCENT, INK, Picture, as_map, encoded, style
+from dossel.report.drawing import ACCENT, INK, Picture, draw_polygons, encoded, style
 from dossel.report.html import write_page
 
 _COLOURS = {CONFIRMED: INK, DETECTED: ACCENT, REJECTED: "darkgrey"}
@@ -51,10 +49,7 @@ def _map(rows: pd.DataFrame, shapes: Shapes) -> Picture:
     axes, drawn = figure.subplots(), np.argsort(-rows["area_ha"].to_numpy())[:_MOST_DRAWN]
     for status, colour in _COLOURS.items():
         if len(own := shapes[drawn][rows["status"].to_numpy()[drawn] == status]):
-            together = shapely.MultiPolygon(list(shapely.get_parts(own)))
-            axes.add_patch(patch_from_polygon(together, color=colour, linewidth=0.6))
-    axes.autoscale()
-    as_map(axes, shapes[0].centroid.y)
+            draw_polygons(axes, own, colour, 0.6)
     if len(drawn) < len(rows):
         axes.set_title(f"The largest {len(drawn):,} of {len(rows):,} alerts")
     handles = [Patch(color=colour) for colour in _COLOURS.values()]

@@ -13,7 +13,7 @@ from dossel.cube.grid import Box
 from dossel.cube.store.layout import Cube
 from dossel.report import drawing
 from dossel.report.html import write_page
-from dossel.report.preview import Thinning, bands_to_show, thinned_imagery
+from dossel.report.preview import Thinning, bands_to_show, end_times, thinned, thinned_imagery
 from dossel.sampling.splits import Split, SplitTable
 from dossel.sampling.survey import CELL, Survey, cells_to_pixels
 
@@ -71,15 +71,14 @@ def _where_classes_meet(survey: Survey, blocks: Sequence[Box]) -> Box:
 def _picture(
     cube: Cube, frame: Box, blocks: Sequence[Box], splits: SplitTable | None
 ) -> drawing.Picture:
-    times, bands = sorted({cube.times[0], cube.times[-1]}), bands_to_show(cube.bands)
+    times, bands = end_times(cube), bands_to_show(cube.bands)
     thinning = Thinning(frame)
     imagery = np.zeros((len(bands), len(times), *thinning.shape), np.float32)
     valid = np.zeros(imagery.shape[1:], bool)
     labels, dealt = np.full((2, *thinning.shape), UNLABELLED, np.uint8)
     for box in filter(None, (block.intersection(frame) for block in blocks)):
         part, place = box.within(frame), thinning.place(box.within(frame))
-        for date, time in enumerate(times):
-            valid[date][place] = thinning.take(part, cube.read_date(box, "valid", time))
+        valid[place] = thinned(cube, "valid", box, times, frame)
         imagery[place] = thinned_imagery(cube, box, times, frame)
         labels[place] = thinning.take(part, cube.read_labels(box))
         if splits is not None:

@@ -10,12 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from dossel.cube.store.layout import Band
 from dossel.report import figures
 from dossel.report.drawing import INK, Picture, encoded, style
 from dossel.report.html import write_page
 from dossel.report.page import split_titles
-from dossel.report.preview import bands_to_show
+from dossel.report.preview import positions_to_show
 from dossel.training.checkpoint import Epoch
 
 _ACROSS = 6
@@ -96,8 +95,7 @@ def label_counts(marks: NDArray[np.bool_], classes: Sequence[str], tagging: bool
 
 def gallery(examples: Sequence[Example], bands: Sequence[str]) -> Picture:
     """Under each chip is its class activation map."""
-    layers = [Band(name, "float32") for name in bands]
-    shown = [layers.index(band) for band in bands_to_show(layers)]
+    shown = positions_to_show(bands)
     stack = np.stack([example.pixels[shown] for example in examples]).astype(np.float32)
     low, high = np.percentile(stack[..., ::4, ::4], [1, 98])
     pictures = np.clip((stack - low) / ((high - low) or 1), 0, 1).transpose(0, 2, 3, 1) ** 0.8

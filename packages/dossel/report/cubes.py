@@ -12,7 +12,7 @@ from dossel.cube.describe import count_labels, shares
 from dossel.cube.grid import Box
 from dossel.cube.store.layout import SHARD, Cube
 from dossel.report import drawing
-from dossel.report.preview import Thinning, thinned_imagery
+from dossel.report.preview import Thinning, thinned, thinned_imagery
 
 _MOST_DATES = 4
 _CLEAR_FROM = 1, 2, 3, 5, 10
@@ -48,7 +48,7 @@ def glimpse(part: tuple[Cube, Box]) -> Glimpse:
     times, take = _times(cube), Thinning(cube.grid.box).take
     layers: dict[str, NDArray[np.generic]] = {
         "imagery": thinned_imagery(cube, box, times),
-        "valid": np.array([take(box, cube.read_date(box, "valid", time)) for time in times]),
+        "valid": thinned(cube, "valid", box, times),
         "labels": take(box, cube.read_labels(box)),
     }
     if cube.counted:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import matplotlib as mpl
 import numpy as np
+import shapely
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
+from shapely.plotting import patch_from_polygon
 
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.colours import Colour
@@ -56,10 +58,22 @@ def encoded(figure: Figure, kind: str) -> Picture:
     return Picture(content.getvalue(), kind)
 
 
+def as_hex(colour: Colour) -> str:
+    return f"#{bytes(colour).hex()}"
+
+
 def as_map(axes: Axes, latitude: float) -> None:
     axes.set(xlabel="longitude", ylabel="latitude")
     axes.set_aspect(1 / math.cos(math.radians(latitude)), "datalim")
     axes.ticklabel_format(useOffset=False)
+
+
+def draw_polygons(axes: Axes, shapes: NDArray[np.object_], colour: str, line: float) -> None:
+    """They are in longitude and latitude, and make the axes a map."""
+    together = shapely.MultiPolygon(list(shapely.get_parts(shapes)))
+    axes.add_patch(patch_from_polygon(together, color=colour, linewidth=line))
+    axes.autoscale()
+    as_map(axes, together.centroid.y)
 
 
 def panel_figure(
@@ -77,9 +91,7 @@ def panel_figure(
         axes.imshow(picture)
         axes.set(title=caption, xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="lightgrey")
-    handles = [
-        Patch(facecolor=f"#{bytes(colour).hex()}", edgecolor="grey") for colour in legend.values()
-    ]
+    handles = [Patch(facecolor=as_hex(colour), edgecolor="grey") for colour in legend.values()]
     figure.legend(handles, list(legend), loc="outside lower center", ncols=7, frameon=False)
     if title:
         figure.suptitle(title, wrap=True)

@@ -6,19 +6,27 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import shapely
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
-from shapely.plotting import patch_from_polygon
 
 from dossel.cube.colours import class_colours
 from dossel.cube.imagery import read_date
 from dossel.cube.rasters import inspect_raster
 from dossel.cube.store.layout import Band
 from dossel.cube.vectors import Shapes
-from dossel.report.drawing import ACCENT, INK, Picture, as_map, encoded, stretched, style
-from dossel.report.preview import bands_to_show
+from dossel.report.drawing import (
+    ACCENT,
+    INK,
+    Picture,
+    as_hex,
+    as_map,
+    draw_polygons,
+    encoded,
+    stretched,
+    style,
+)
+from dossel.report.preview import positions_to_show
 
 CHIPS_SHOWN = 18
 
@@ -38,7 +46,7 @@ def event_picture(largest: pd.DataFrame, hectares: pd.DataFrame) -> Picture:
         below = np.zeros(len(hectares))
         for driver, colour in zip(hectares, class_colours(hectares.shape[1]), strict=True):
             heights = hectares[driver].to_numpy()
-            years.bar(hectares.index, heights, bottom=below, color=f"#{bytes(colour).hex()}")
+            years.bar(hectares.index, heights, bottom=below, color=as_hex(colour))
             below += heights
         years.legend(years.containers, list(hectares.columns), frameon=False, loc="upper left")
         years.set(title="Hectares in all events, by year")
@@ -58,7 +66,7 @@ def chip_picture(rows: pd.DataFrame, folder: Path, bands: Mapping[str, Sequence[
         for index, chip in enumerate(shown.to_dict("records"), start=1):
             file = inspect_raster(folder / chip["image"], None)
             layers, valid = read_date([file], file.grid, smooth=False)
-            positions = list(map(bands[chip["site"]].index, bands_to_show(bands[chip["site"]])))
+            positions = positions_to_show([band.name for band in bands[chip["site"]]])
             axes = gallery.add_subplot(down, 6, index)
             axes.imshow(stretched(np.array(layers, np.float32)[positions, None], valid)[0])
             axes.set_title(f"{chip['date']}, {chip['row']}_{chip['column']}", size=7)
@@ -80,10 +88,7 @@ def clearing_picture(largest: Shapes, hectares: NDArray[np.float64]) -> Picture:
         places.set(title=f"The largest {len(largest):,} of {len(hectares):,} polygons")
         sizes.set(title="Hectares in polygons of each size", xlabel="hectares of a polygon")
         if len(hectares):
-            together = shapely.MultiPolygon(list(shapely.get_parts(largest)))
-            places.add_patch(patch_from_polygon(together, color=ACCENT, linewidth=0.2))
-            places.autoscale()
-            as_map(places, together.centroid.y)
+            draw_polygons(places, largest, ACCENT, 0.2)
             bins = np.geomspace(0.9 * hectares.min(), 1.1 * hectares.max(), 25).tolist()
             sizes.hist(hectares, bins, weights=hectares, color=INK)
             sizes.set_xscale("log")

@@ -1,7 +1,7 @@
 """The report of a run or a prediction."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ class Findings:
     facts: Mapping[str, str]
     """How the results were made."""
     notes: Sequence[str] = ()
-    history: Sequence[Epoch] = field(default_factory=list)
+    history: Sequence[Epoch] = ()
 
 
 def split_titles(metrics: Mapping[str, Any]) -> dict[str, str]:

@@ -43,24 +43,37 @@ class Thinning:
         return ..., slice(top, bottom), slice(left, right)
 
 
-def bands_to_show(bands: Sequence[Band]) -> Sequence[Band]:
-    present = {band.name.lower(): band for band in bands}
-    for names in _COLOUR_BANDS:
-        if present.keys() >= set(names):
-            return [present[name] for name in names]
-    return bands[:3][::-1] if len(bands) >= 3 else bands[:1]
+def positions_to_show(names: Sequence[str]) -> list[int]:
+    """Of the bands that go to red, green and blue, or of the one that goes to grey."""
+    present = {name.lower(): position for position, name in enumerate(names)}
+    for colours in _COLOUR_BANDS:
+        if present.keys() >= set(colours):
+            return [present[name] for name in colours]
+    return [2, 1, 0] if len(names) >= 3 else [0]
+
+
+def bands_to_show(bands: Sequence[Band]) -> list[Band]:
+    return [bands[position] for position in positions_to_show([band.name for band in bands])]
+
+
+def end_times(cube: Cube) -> list[int]:
+    return sorted({cube.times[0], cube.times[-1]})
+
+
+def thinned(
+    cube: Cube, layer: str, box: Box, times: Sequence[int], frame: Box | None = None
+) -> NDArray[Any]:
+    """Over date, row and column. It is thinned to fit `frame`, by default the whole cube."""
+    frame = frame or cube.grid.box
+    take, part = Thinning(frame).take, box.within(frame)
+    return np.array([take(part, cube.read_date(box, layer, time)) for time in times])
 
 
 def thinned_imagery(
     cube: Cube, box: Box, times: Sequence[int], frame: Box | None = None
 ) -> NDArray[np.float32]:
-    """Over band, date, row and column. It is thinned to fit `frame`, by default the whole cube."""
-    frame = frame or cube.grid.box
-    thinning, part = Thinning(frame), box.within(frame)
-    layers = [
-        [thinning.take(part, cube.read_date(box, band.name, time)) for time in times]
-        for band in bands_to_show(cube.bands)
-    ]
+    """As `thinned`, for each of the bands that are shown."""
+    layers = [thinned(cube, band.name, box, times, frame) for band in bands_to_show(cube.bands)]
     return np.array(layers, np.float32)
 
 
@@ -69,7 +82,7 @@ class Preview:
 
     def __init__(self, cube: Cube, caption: str) -> None:
         self.cube, self.caption = cube, caption
-        self.times = sorted({cube.times[0], cube.times[-1]})
+        self.times = end_times(cube)
         self._thinning = Thinning(cube.grid.box)
         shape = self._thinning.shape
         self.imagery = np.zeros((len(bands_to_show(cube.bands)), len(self.times), *shape), "f4")

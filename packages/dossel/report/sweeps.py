@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from dossel.cube.store.layout import SHARD, Cube
 from dossel.report.drawing import Picture, encoded, stretched, style
 from dossel.report.html import write_page
-from dossel.report.preview import Thinning, bands_to_show, thinned_imagery
+from dossel.report.preview import Thinning, bands_to_show, thinned, thinned_imagery
 
 _MOST_VIEWS, _MOST_CLASSES, _LONGEST_SIDE = 6, 3, 640
 
@@ -49,7 +49,7 @@ def _picture(
     valid = np.zeros(thinning.shape, bool)
     for box in grid.box.divide(SHARD, SHARD):
         imagery[thinning.place(box)] = thinned_imagery(cube, box, [time])
-        valid[thinning.place(box)] = thinning.take(box, cube.read_date(box, "valid", time))
+        valid[thinning.place(box)] = thinned(cube, "valid", box, [time])[0]
     shown = np.argsort(np.negative(counts), kind="stable")[:_MOST_CLASSES]
     kinds = [kind for kind in ("scores", "heat") if (folder / kind).exists()]
     tall = len(kinds) * (min(9 / (len(shown) + 1) * grid.height / grid.width, 4) + 0.4)
