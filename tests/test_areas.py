@@ -222,6 +222,20 @@ def test_clearings_are_the_maps_patches(trained, tmp_path, suffix):
     )
 
 
+def test_pixels_under_a_mask_band_are_neither_classes_nor_known_clearings(tmp_path):
+    def masked(name, values, hidden):
+        path = write_raster(tmp_path / name, np.where(hidden, np.uint8(255), values))
+        with rasterio.open(path, "r+") as file:
+            file.write_mask(~hidden)
+        return path
+
+    rows = np.indices((50, 50))[0]
+    mapped = masked("map.tif", (rows < 10).astype(np.uint8), rows >= 40)
+    known = masked("known.tif", (rows == 9).astype(np.uint8), rows < 5)
+    found = dossel.find_clearings(mapped, tmp_path / "a.gpkg", known=known, progress=False)
+    assert polygons_of(found).area_ha.tolist() == pytest.approx([9 * 50 * 0.09], 1e-3)
+
+
 def test_known_clearings_go_before_the_minimum_applies(tmp_path):
     mapped, earlier = np.zeros((2, 50, 50), np.uint8)
     mapped[:10, :10], mapped[20:30, :10], mapped[40:, :10], earlier[40:, :] = 1, 1, 1, 1

@@ -67,6 +67,15 @@ def test_models_first_map_a_pipelines_sites(rivals, tmp_path):
         dossel.compare([run.model for run in rivals], tmp_path / "other")
 
 
+def test_results_for_a_bucket_do_not_land_in_a_local_folder(rivals, trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="Give a folder"):
+        dossel.compare([run.model for run in rivals], "s3://bucket/out", pipeline=trained[0])
+    with pytest.raises(InputError, match="Give a folder"):
+        dossel.find_clearings(rivals[0].out, "s3://bucket/clearings.gpkg")
+    assert not any(tmp_path.iterdir())
+
+
 def test_block_intervals_cover_the_truth_where_errors_come_in_patches():
     rng, covered = np.random.default_rng(0), []
 

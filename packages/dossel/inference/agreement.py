@@ -12,8 +12,7 @@ from dossel.cube.ground import pixel_hectares
 from dossel.errors import InputError
 from dossel.evaluation.counts import Counts
 from dossel.inference.results import SavedMap
-
-CELL = 32
+from dossel.sampling.survey import CELL
 
 
 @dataclass(frozen=True)

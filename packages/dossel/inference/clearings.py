@@ -19,7 +19,7 @@ from dossel.cube.rasters import Raster, read_patch
 from dossel.cube.regions import regions_at
 from dossel.cube.store.layout import SHARD
 from dossel.cube.vectors import Shapes, VectorFile
-from dossel.inference.results import SavedMap
+from dossel.inference.results import SavedMap, has_data
 from dossel.progress import Progress
 
 
@@ -33,7 +33,7 @@ class Clearings:
 def marked(known: Raster, grid: Grid, *, thinned: bool = False) -> NDArray[np.bool_]:
     if (patch := read_patch(known, grid, thinned=thinned)) is None:
         return np.zeros(grid.box.shape, bool)
-    above = (patch.values[0] > 0) & (patch.values[0] != known.nodata)
+    above = (patch.values[0] > 0) & has_data(patch, known)[0]
     return np.asarray(patch.onto_target(above.view(np.uint8), 0) > 0)
 
 
@@ -89,15 +89,12 @@ class ClearingFinder:
             corner = Affine.translation(box.left, box.top)
             numbers = rasterize(drawn, box.shape, transform=corner, dtype="int32")
             inside = np.nonzero(numbers)
-            numbers, hectares = numbers[inside], pixel_hectares(self._map.grid.part(box))[inside]
+            part = self._map.grid.part(box)
+            numbers, hectares = numbers[inside], pixel_hectares(part)[inside]
             shares: NDArray[np.float64] = np.full(len(numbers), np.nan)
             if self._map.percent:
-                shares = (
-                    self._map.read(self._map.grid.part(box), self._map.percent)[
-                        patches.values[numbers - 1], *inside
-                    ]
-                    / 100
-                )
+                percent = self._map.read(part, self._map.percent)
+                shares = percent[patches.values[numbers - 1], *inside] / 100
             sums += [
                 np.bincount(numbers, w, len(patches) + 1) for w in (hectares, hectares * shares)
             ]

@@ -16,7 +16,7 @@ from dossel.config.labels import MAX_CLASSES
 from dossel.cube.codes import UNLABELLED
 from dossel.cube.grid import Box, Grid
 from dossel.cube.ground import LON_LAT, north_up, outline
-from dossel.cube.rasters import Raster, inspect_raster, read_patch
+from dossel.cube.rasters import Patch, Raster, inspect_raster, read_patch
 from dossel.cube.regions import region_masks
 from dossel.cube.store.folders import Folder
 from dossel.errors import InputError
@@ -24,6 +24,11 @@ from dossel.errors import InputError
 FORMAT_VERSION = 1
 INDEX = "maps.json"
 MAP_FOLDERS = "maps", "probabilities", "reference"
+
+
+def has_data(patch: Patch, raster: Raster) -> NDArray[np.bool_]:
+    given: NDArray[np.bool_] = patch.values != raster.nodata
+    return given if patch.masked is None else given & ~patch.masked
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,9 @@ class SavedMap:
         patch = read_patch(layer, target)
         if patch is None:
             return np.full((layer.count, *target.box.shape), UNLABELLED, np.uint8)
-        known = patch.values != layer.nodata
-        if patch.masked is not None:
-            known &= ~patch.masked
-        values = np.where(known, patch.values.astype(np.uint8), np.uint8(UNLABELLED))
+        values = np.where(
+            has_data(patch, layer), patch.values.astype(np.uint8), np.uint8(UNLABELLED)
+        )
         return patch.onto_target(values, UNLABELLED)
 
     def own_classes(self, box: Box) -> NDArray[np.uint8]:
@@ -133,11 +137,27 @@ def write_index(folder: Path, entries: Sequence[MapEntry], **facts: object) -> N
     (folder / INDEX).write_text(json.dumps(content, indent=1))
 
 
+def parse_index(content: bytes, folder: object) -> dict[str, Any]:
+    try:
+        index = dict(json.loads(content))
+        newer = index["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{folder} has a {INDEX} that is damaged, or not Dossel's. Move it away, or give "
+            "another folder."
+        ) from None
+    if newer:
+        raise InputError(
+            f"{INDEX} of {folder} has format {index['format_version']}. Upgrade Dossel."
+        )
+    return index
+
+
 def gather_index(staged: Path, published: Folder) -> list[str]:
     """Add the maps that the same model made earlier. Return the names of another model's."""
     if (earlier := published.read(INDEX)) is None:
         return []
-    new, old = json.loads((staged / INDEX).read_bytes()), json.loads(earlier)
+    new, old = json.loads((staged / INDEX).read_bytes()), parse_index(earlier, published)
     names = {entry["name"] for entry in new["maps"]}
     left = [
         e
@@ -155,9 +175,7 @@ def open_maps(place: Path) -> SavedMaps:
     if place.is_file():
         return _lone_map(place)
     try:
-        index = json.loads((place / INDEX).read_bytes())
-        if (version := index["format_version"]) > FORMAT_VERSION:
-            raise InputError(f"{place / INDEX} has format {version}. Upgrade Dossel.")
+        index = parse_index((place / INDEX).read_bytes(), place)
         maps = [_saved(place, entry) for entry in index["maps"]]
     except InputError:
         raise
@@ -199,7 +217,7 @@ def _lone_map(path: Path) -> SavedMaps:
     lowest, highest = 0, 1
     for box in raster.grid.box.divide(1024, 8192):
         if patch := read_patch(raster, raster.grid.part(box)):
-            values = patch.values[patch.values != raster.nodata]
+            values = patch.values[has_data(patch, raster)]
             lowest, highest = int(values.min(initial=lowest)), int(values.max(initial=highest))
     if lowest < 0 or highest >= MAX_CLASSES:
         raise InputError(f"{path} holds values from {lowest} to {highest}. {way_out}")

@@ -42,10 +42,7 @@ class _Block:
     box: Box
 
     def strata(self) -> Iterator[tuple[Stratum, NDArray[np.bool_]]]:
-        top, left, height, width = self.box
-        wider = Box(
-            top - EDGE_PIXELS, left - EDGE_PIXELS, height + 2 * EDGE_PIXELS, width + 2 * EDGE_PIXELS
-        )
+        wider = self.box.grown(EDGE_PIXELS)
         classes = self.map.own_classes(wider)
         beside = ndimage.maximum_filter(
             (classes > 0) & (classes != UNLABELLED), 2 * EDGE_PIXELS + 1
@@ -88,9 +85,9 @@ class Population:
         sizes = list(progress.track("Measuring strata", measured, len(self._blocks)))
         self.strata = sorted({stratum for block in sizes for stratum in block})
         found = np.array([[block.get(s, (0, 0)) for block in sizes] for s in self.strata])
-        self._hectares = found.reshape(len(self.strata), len(sizes), 2)[..., 0]
+        self._hectares, pixels = np.moveaxis(found.reshape(len(self.strata), len(sizes), 2), 2, 0)
         self.hectares = self._hectares.sum(axis=1)
-        self.pixels = found.reshape(len(self.strata), len(sizes), 2)[..., 1].sum(axis=1).astype(int)
+        self.pixels = pixels.sum(axis=1).astype(int)
 
     def draw(self, counts: NDArray[np.int64], seed: int, progress: Progress) -> list[Point]:
         """With replacement, as the estimator assumes. The order tells nothing of the strata."""

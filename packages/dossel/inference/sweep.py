@@ -1,5 +1,6 @@
 """Runs a chip model over a cube, chip by chip."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -47,9 +48,7 @@ class Swept(NamedTuple):
 
 
 def strips(cube: Cube, times: range, shape: tuple[int, int], region: int) -> Iterator[Strip]:
-    cells = Box(
-        0, 0, *(-(-whole // side) for whole, side in zip(cube.grid.box.shape, shape, strict=True))
-    )
+    cells = Box(0, 0, math.ceil(cube.grid.height / shape[0]), math.ceil(cube.grid.width / shape[1]))
     for some in cells.divide(*(min(max(SHARD // side, 1), 8) for side in shape)):
         yield Strip(cube, times, shape, some, region)
 

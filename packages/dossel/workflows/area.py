@@ -166,9 +166,11 @@ def _count_answers(path: Path, design: dict[str, Any]) -> np.ndarray:
     if path.suffix.lower() == ".gpkg":
         file = VectorFile(path, None, None, "The answers")
         names = [file.column(name, "columns") for name in ("id", "reference")]
-        given = list(zip(*map(file.polygons(names).columns.__getitem__, names), strict=True))
+        columns = file.polygons(names).columns
+        given = zip(columns[names[0]], columns[names[1]], strict=True)
     else:
-        given = read_table(path, ["id", "reference"]).cells[["id", "reference"]].values.tolist()
+        cells = read_table(path, ["id", "reference"]).cells
+        given = zip(cells["id"], cells["reference"], strict=True)
     classes, points = design["classes"], design["points"]
     positions = {cell(UNKNOWN): None} | {cell(name): number for number, name in enumerate(classes)}
     answers: dict[str, int | None] = {}

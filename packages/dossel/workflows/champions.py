@@ -29,6 +29,8 @@ def champion(
     rollback: bool = False,
 ) -> Lineage:
     """List the versions of a pipeline's model, after making `to` or the last champion reign."""
+    if rollback and to is not None:
+        raise InputError(f"Got both --rollback and --to {to}. Give one of them.")
     name = load_pipeline(pipeline).name
     registry = Registry(existing_store(name, home_of(name, out)), name)
     with registry_faults(registry.store):

@@ -21,6 +21,7 @@ from dossel.inference.clearings import ClearingFinder, marked
 from dossel.inference.results import open_maps
 from dossel.progress import Progress
 from dossel.report.examples import clearing_picture
+from dossel.workflows.common.workspace import disk_folder
 
 _MOST_DRAWN = 5000
 _LOOKS_ACROSS, _NEARLY_ALL = 256, 0.98
@@ -41,7 +42,7 @@ def find_clearings(
     `maps` is the output folder of `run` or `predict`, or one GeoTIFF. `known` are polygons, or
     rasters above zero, of clearings to leave out. A picture goes beside the file.
     """
-    path, shown = Path(out).expanduser().absolute(), Progress(show=progress)
+    path, shown = disk_folder(out).path, Progress(show=progress)
     known = [known] if isinstance(known, str | os.PathLike) else known
     sources = [Path(source).expanduser().absolute() for source in known]
     if path.suffix.lower() not in (".gpkg", ".geojson") or path.resolve() in map(

@@ -99,18 +99,16 @@ def write_findings(
 
     progress.note("Writing the report")
     shown = scored[next(iter(metrics))] if metrics else np.ones(len(rows), bool)
+    if marks is None and metrics:
+        marks = targets.marks[targets.known]
     findings = ChipFindings(
         name=pipeline.name,
         description=pipeline.description,
         classes=card.classes,
         thresholds=card.thresholds,
         metrics=metrics,
-        marks=marks
-        if marks is not None
-        else targets.marks[targets.known]
-        if metrics
-        else predicted,
-        labelled=marks is not None or bool(metrics),
+        marks=predicted if marks is None else marks,
+        labelled=marks is not None,
         galleries=_galleries(model, card, found.chips[shown], found.shares[shown]),
         bands=card.bands,
         facts=describe(card) | dict(facts),

@@ -79,5 +79,5 @@ def _check_effects(samples: Iterable[dict[str, Any]], pipeline: AnyPipeline, ori
                 working |= kept.keys()
     if keys := sorted(idle - working):
         raise InputError(
-            f"{origin} sets {listing(keys)}, with no effect on any model that it tries. Remove that."
+            f"{origin} sets {listing(keys)}, with no effect on any model that it tries. Drop that."
         )
