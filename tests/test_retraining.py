@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from dossel.evaluation.metrics import scores_of
 from dossel.evaluation.promotion import Verdict
 from dossel.sampling.pinned_ground import split_ground
 from dossel.sampling.splits import Split
+from dossel.tracking.registry import Registry
 from dossel.workflows.common.workspace import open_workspace
 from tests import chips, growing, scenes
 
@@ -27,7 +29,11 @@ def test_rounds_promote_refuse_rest_and_roll_back(tmp_path, capsys):
     cube = scenes.digests(out / "cubes/a.zarr")
     assert retrain(growing.write_round(tmp_path, 1)).decision == "unchanged"
 
-    better = retrain(growing.write_round(tmp_path, 2))
+    with mock.patch.object(
+        Registry, "download", autospec=True, side_effect=Registry.download
+    ) as spy:
+        better = retrain(growing.write_round(tmp_path, 2))
+    assert spy.call_count == 1
     assert (better.decision, better.version) == ("promoted", 2)
     decision = json.loads((better.out / "decision.json").read_text())
     assert decision["champion_scores"] == first.metrics["test"]
@@ -63,8 +69,6 @@ def test_a_call_does_nothing_while_another_is_at_work(tmp_path):
 
 
 def test_of_two_calls_with_different_folders_only_the_first_acts(tmp_path, monkeypatch):
-    from dossel.tracking.registry import Registry
-
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.chdir(tmp_path)
     pipeline, add, overtaking = growing.write_round(tmp_path, 1), Registry.add, []

@@ -15,6 +15,8 @@ from dossel.tracking.store import Store
 from dossel.workflows.common.workspace import home_of
 
 _REGISTERED = "models:/"
+_downloads: dict[str, Path] = {}
+"""By the id of the run, whose model never changes."""
 
 
 def local_model(model: str, folder: Path, out: Folder) -> Path:
@@ -34,7 +36,10 @@ def local_model(model: str, folder: Path, out: Folder) -> Path:
         )
     registry = Registry(existing_store(parts[1], out), parts[1])
     with registry_faults(registry.store):
-        return registry.download(registry.find(parts[2]), _scratch())
+        version = registry.find(parts[2])
+        if version.run_id not in _downloads:
+            _downloads[version.run_id] = registry.download(version, _scratch())
+    return _downloads[version.run_id]
 
 
 def existing_store(name: str, out: Folder) -> Store:
