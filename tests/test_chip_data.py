@@ -144,6 +144,13 @@ def test_splits_keep_their_distance_on_the_ground(seed, degrees, east):
     assert (deal.splits == Split.TEST).mean() == pytest.approx(0.2, abs=0.1)
 
 
+def test_chips_of_one_small_site_still_fill_every_split():
+    places, strata = np.indices((7, 7)).reshape(2, -1).T / 100, np.ones((49, 1), bool)
+    deal = deal_rows(np.full(49, "", object), strata, places, np.arange(49), ChipHoldout())
+    assert set(deal.splits) >= {Split.TRAIN, Split.VAL, Split.TEST}
+    assert deal.distance_km > 0.5
+
+
 def test_a_draw_is_stratified_and_keeps_copies_of_an_image_together():
     labels, nowhere = np.repeat([0, 1], [180, 20]), np.full((200, 2), np.nan)
     undeclared, strata = np.full(200, "", object), np.eye(2, dtype=bool)[labels]

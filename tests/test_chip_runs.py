@@ -167,7 +167,7 @@ def test_a_run_with_dropout_and_noise_resumes_to_the_same_weights(probed, tmp_pa
     )
 
 
-def test_chips_cut_from_a_cube_train_a_model_that_sweeps_a_site(tmp_path):
+def test_chips_cut_from_a_cube_train_a_model_that_scans_a_site(tmp_path):
     rng = np.random.default_rng(0)
     cleared = rng.random((8, 10)) < 0.4
     labels = cleared.repeat(32, 0).repeat(32, 1).astype(np.uint8)
@@ -184,7 +184,7 @@ def test_chips_cut_from_a_cube_train_a_model_that_sweeps_a_site(tmp_path):
     ).model
 
     sites = scenes.write_pipeline(tmp_path, [site], sections={})
-    results = dossel.predict(model, sites, tmp_path / "swept", progress=False)
+    results = dossel.predict(model, sites, tmp_path / "scanned", progress=False)
     with (
         rasterio.open(results.maps["a"]) as scores,
         rasterio.open(results.out / "heat/a.tif") as heat,
@@ -198,13 +198,13 @@ def test_chips_cut_from_a_cube_train_a_model_that_sweeps_a_site(tmp_path):
     assert len(pd.read_csv(results.predictions)) == 79
 
     with pytest.raises(InputError, match=r"2.5 km across, and the model learnt from 0.96"):
-        dossel.predict(model, sites, tmp_path / "swept", overrides={"chips.size_km": 2.5})
+        dossel.predict(model, sites, tmp_path / "scanned", overrides={"chips.size_km": 2.5})
     reflectance = scenes.write_site(tmp_path, "b", (image / 1e4).astype("f4"))
     with pytest.raises(InputError, match="same units"):
         dossel.predict(
             model,
             scenes.write_pipeline(tmp_path, [reflectance]),
-            tmp_path / "swept",
+            tmp_path / "scanned",
             progress=False,
         )
 

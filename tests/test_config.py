@@ -77,6 +77,7 @@ def test_overrides_reach_lists_and_absent_sections(tmp_path):
         ("lr:", "epocs:", r"train\.epocs: unknown key\. Did you mean 'epochs'"),
         ("labels:", "lables:", r"data\.sites\.0\.lables: unknown key\. Did you mean 'labels'"),
         ("name: test", "Name: test", r"mending:\n  Name: keys are in lower case\. Write 'name'\.$"),
+        ("name: test", "name: test\nepochs: 3", "epochs: unknown key here. It belongs under train"),
         ("a.tif", "{2020-06/08: a.tif}", "both ends in full"),
         ("train:", "events:", "only `dossel events`"),
         ("1e-3", "-1", r"train\.lr: got '-1'.*greater than 0"),

@@ -196,6 +196,8 @@ def _describe(schema: type[BaseModel], fault: ErrorDetails) -> str:
             *parents, wrong = fault["loc"]
             if (lower := str(wrong).lower()) in (keys := _keys_under(schema, parents)):
                 return f"{key}: keys are in lower case. Write '{lower}'."
+            if homes := _sections_with(schema, lower):
+                return f"{key}: unknown key here. It belongs under {' or '.join(homes)}."
             return f"{key}: unknown key. {suggest(str(wrong), keys)}"
         case "missing":
             return f"{key}: this key is required. Add it."
@@ -212,6 +214,11 @@ def section_within(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(section_within, get_args(annotation))), None)
+
+
+def _sections_with(schema: type[BaseModel], key: str) -> list[str]:
+    sections = {name: section_within(one.annotation) for name, one in schema.model_fields.items()}
+    return [name for name, section in sections.items() if section and key in section.model_fields]
 
 
 def _keys_under(section: type[BaseModel], parents: list[str | int]) -> list[str]:

@@ -64,7 +64,8 @@ def deal_rows(
             for higher in Split.TEST, Split.VAL:
                 lower, held = free & (splits < higher), free & (splits == higher)
                 splits[lower & near(points, held, distance)] = Split.CUT
-        if (splits == Split.CUT).sum() <= _MOST_CUT * free.sum():
+        served = all(split in splits for split, share in shares.items() if share)
+        if served and (splits == Split.CUT).sum() <= _MOST_CUT * free.sum():
             break
     return Deal(splits, groups, distance)
 

@@ -16,7 +16,7 @@ from dossel.models.folder import ModelCard, load_any_card, load_chip_card, load_
 from dossel.progress import Progress
 from dossel.sampling.splits import Split, whole_site
 from dossel.workflows.chip_models.predict import predict_chips
-from dossel.workflows.chip_models.sweep import sweep
+from dossel.workflows.chip_models.scan import scan
 from dossel.workflows.common.compute import hire_workers, with_workers
 from dossel.workflows.common.model_sources import local_model
 from dossel.workflows.common.results import Results, data_fingerprint, write_findings
@@ -43,7 +43,7 @@ def predict(
 
     `model` is a folder, here or on S3, or is registered, as in `models:/xingu@champion`.
     Bands and classes are matched to the model's by name. Maps hold the model's class positions.
-    A chip model predicts every row of a table, or sweeps the sites.
+    A chip model predicts every row of a table, or scans the sites.
     """
     home, shown, named = open_folder(out), Progress(show=progress), os.fspath(model)
     folder = local_model(named, Path.cwd(), home)
@@ -55,7 +55,7 @@ def predict(
         if isinstance(pipeline, ChipPipeline):
             found = predict_chips(folder, load_chip_card(folder), pipeline, setting)
         elif isinstance(card, ChipCard):
-            found = sweep(folder, card, pipeline, setting)
+            found = scan(folder, card, pipeline, setting)
         else:
             found = _map(folder, card, pipeline, setting)
     return Results.of(home, found, model=named if ":/" in named else folder)

@@ -17,6 +17,7 @@ from dossel.config.values import Section
 from dossel.errors import InputError
 from dossel.progress import Progress
 
+CHOOSING_THE_MODEL = ["model.name", "model.weights", "task", "data.image"]
 _FOR_ALL_MODELS = {"name", "inputs", "majority"}
 _FOR_ENCODERS = {"encoder", "pretrained", "weights"}
 _FOR_PIXELS = {"window", "resize", "normalise", "brightness"}
@@ -168,7 +169,7 @@ def _of_the_data(pipeline: Pipeline | ChipPipeline) -> Iterator[_Rule]:
 
 
 _RULES: list[tuple[list[str], Callable[[Pipeline | ChipPipeline], Iterator[_Rule]]]] = [
-    (["model.name", "model.weights", "task", "data.image"], _of_the_model),
+    (CHOOSING_THE_MODEL, _of_the_model),
     (["data.sites", "data.table", "data.split"], _of_the_data),
 ]
 """Each set of rules, after the keys that decide which of them hold."""

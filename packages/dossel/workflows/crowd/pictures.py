@@ -10,9 +10,8 @@ from PIL import Image
 
 from dossel.chips.images import Frames
 from dossel.cube.ground import pixel_steps
-from dossel.cube.store.layout import Band
 from dossel.report.drawing import Stretch
-from dossel.report.preview import bands_to_show
+from dossel.report.preview import positions_to_show
 
 SAMPLED = 48
 """Chips that a shared stretch is measured on."""
@@ -28,7 +27,7 @@ def shown_bands(own: Sequence[str], chosen: Sequence[str] | None) -> Sequence[st
         return chosen
     if {name.lower() for name in own} >= set(_RGB):
         return _RGB
-    return [band.name for band in bands_to_show([Band(name, "") for name in own])]
+    return [own[position] for position in positions_to_show(own)]
 
 
 def evenly[T](items: Sequence[T]) -> Sequence[T]:

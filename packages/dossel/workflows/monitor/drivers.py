@@ -13,11 +13,11 @@ from dossel.cube.grid import Box
 from dossel.cube.ground import LON_LAT, box_around, reprojected
 from dossel.cube.store.layout import Cube
 from dossel.events.chips import chip_shape
-from dossel.inference.sweep import Strip, Sweeper
+from dossel.inference.scan import Scanner, Strip
 from dossel.models.folder import load_network
 from dossel.training.device import repeatable
+from dossel.workflows.chip_models.scan import check_site_units, chip_size, region_number
 from dossel.workflows.chip_models.scoring import scorer_of
-from dossel.workflows.chip_models.sweep import check_site_units, chip_size, region_number
 from dossel.workflows.common.stages import Setting
 from dossel.workflows.monitor.watch import Watch
 from dossel.workflows.site_models.sites import survey_samples
@@ -42,15 +42,15 @@ def attribute(watch: Watch, cubes: Mapping[str, Cube], ledger: Ledger, setting: 
     for survey in survey_samples(dates, card.bands, progress):
         check_site_units(card, survey)
     scorer = scorer_of(load_network(watch.drivers.folder), card, setting.workers)
-    sweeper, spread = Sweeper(scorer, card, with_heat=False), setting.workers.for_networks(progress)
+    scanner, spread = Scanner(scorer, card, with_heat=False), setting.workers.for_networks(progress)
     while waiting:
         chips = [
             _chip(watch, cubes[row["site"]], times.pop(0), ledger.shapes[index], row)
             for index, times in waiting.items()
             for row in [rows.iloc[index]]
         ]
-        with repeatable(threads=1), closing(spread(sweeper, chips)) as swept:
-            found = [one.shares[:, 0, 0] for one in progress.track("Drivers", swept, len(chips))]
+        with repeatable(threads=1), closing(spread(scanner, chips)) as scanned:
+            found = [one.shares[:, 0, 0] for one in progress.track("Drivers", scanned, len(chips))]
         for index, shares in zip(list(waiting), found, strict=True):
             if seen := not np.isnan(shares[0]):
                 rows.loc[index, "driver"] = card.names(card.decide(shares[None]))[0] or "none"

@@ -15,7 +15,7 @@ from dossel.events.chips import chip_shape
 from dossel.models.chips.card import ChipCard
 from dossel.models.folder import ModelCard, load_any_card, load_card
 from dossel.progress import Progress
-from dossel.workflows.chip_models.sweep import chip_size, region_number
+from dossel.workflows.chip_models.scan import chip_size, region_number
 from dossel.workflows.chip_models.table import check_extent
 from dossel.workflows.clearings import open_known
 from dossel.workflows.common.model_sources import local_model

@@ -7,16 +7,16 @@ from typing import Any
 from dossel.config.loading import load_pipeline
 from dossel.errors import InputError
 from dossel.workflows.common.attempt import settings_of
-from dossel.workflows.common.idle import load_for_run
+from dossel.workflows.common.idle import CHOOSING_THE_MODEL, load_for_run
 from dossel.workflows.common.stages import AnyPipeline
-
-_OF_THE_MODEL = "model.name", "model.weights", "data.image"
 
 
 def heeded(pipeline: AnyPipeline, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Without those that have no effect on the model that they choose."""
     asked = load_pipeline(pipeline, settings)
-    used = load_for_run(asked, {key: settings[key] for key in _OF_THE_MODEL if key in settings})
+    used = load_for_run(
+        asked, {key: settings[key] for key in CHOOSING_THE_MODEL if key in settings}
+    )
 
     def stands(key: str) -> bool:
         value_in = attrgetter(".".join(key.split(".")[:2]))

@@ -1,4 +1,4 @@
-"""Sweeps whole sites with a chip model, for a grid of scores and heat maps."""
+"""Scans whole sites with a chip model, for a grid of scores and heat maps."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -15,10 +15,10 @@ from dossel.errors import InputError, listing
 from dossel.events.chips import chip_shape
 from dossel.inference.chips import HEAT_SIDE, region_positions
 from dossel.inference.cog import share_writer
-from dossel.inference.sweep import Strip, Sweeper, Swept, strips
+from dossel.inference.scan import Scanned, Scanner, Strip, strips
 from dossel.models.chips.card import ChipCard
 from dossel.models.folder import load_network
-from dossel.report.sweeps import write_sweep_report
+from dossel.report.scans import write_scan_report
 from dossel.sampling.survey import Survey
 from dossel.tables import append_rows
 from dossel.training.device import repeatable
@@ -33,7 +33,7 @@ from dossel.workflows.cubes import find_all_sources, publish_cubes, stage_cubes
 from dossel.workflows.site_models.sites import check_inputs, survey_sites
 
 
-def sweep(
+def scan(
     model: Path,
     card: ChipCard,
     pipeline: Pipeline,
@@ -43,7 +43,7 @@ def sweep(
     plan, size = card.architecture, chip_size(pipeline, card)
     if not plan.encoder or {"features", "area"} & set(plan.inputs):
         raise InputError(
-            f"The model reads {listing(plan.inputs)}, and a sweep has only imagery and places. "
+            f"The model reads {listing(plan.inputs)}, and a scan has only imagery and places. "
             "Give a table of chips instead."
         )
     check_extent(card, 1000 * size.size_km, "chips.size_km")
@@ -72,19 +72,19 @@ def sweep(
             for name, (cube, times) in views.items()
         }
         flat = [strip for some in work.values() for strip in some]
-        sweeper = Sweeper(scorer_of(load_network(model), card, hired), card)
+        scanner = Scanner(scorer_of(load_network(model), card, hired), card)
         with (
             repeatable(threads=1),
-            closing(hired.for_networks(progress)(sweeper, flat)) as results,
-            closing(progress.track("Sweeping", results, len(flat))) as swept,
+            closing(hired.for_networks(progress)(scanner, flat)) as results,
+            closing(progress.track("Scanning", results, len(flat))) as scanned,
         ):
             counts = {
-                name: _write(workspace.staged, name, some, swept, card)
+                name: _write(workspace.staged, name, some, scanned, card)
                 for name, some in work.items()
             }
-            next(swept, None)  # ends the stage
+            next(scanned, None)  # ends the stage
         facts = describe(card) | {"Chips": f"{size.size_km:.3g} km a side", "Ran on": str(hired)}
-        write_sweep_report(workspace.staged, pipeline.name, card.classes, views, counts, facts)
+        write_scan_report(workspace.staged, pipeline.name, card.classes, views, counts, facts)
         publish_cubes(new)
         workspace.publish("maps")
     maps = {name: f"scores/{name}.tif" for name in views}
@@ -114,7 +114,7 @@ def region_number(site: str, region: str | None, card: ChipCard) -> int:
 
 
 def _views(cube: Cube, dates: int) -> Iterator[tuple[str, tuple[Cube, range]]]:
-    """A model of single images sweeps each date, and one of series takes the dates together."""
+    """A model of single images scans each date, and one of series takes the dates together."""
     if dates > 1 or len(cube.times) == 1:
         yield from ((sample.name, (sample, sample.times)) for sample in cube.samples())
     else:
@@ -123,7 +123,7 @@ def _views(cube: Cube, dates: int) -> Iterator[tuple[str, tuple[Cube, range]]]:
 
 
 def _write(
-    folder: Path, name: str, work: Sequence[Strip], results: Iterator[Swept], card: ChipCard
+    folder: Path, name: str, work: Sequence[Strip], results: Iterator[Scanned], card: ChipCard
 ) -> list[int]:
     """Return how many chips got each class."""
     cube, last, (height, width) = work[0].cube, work[-1].cells, work[0].shape
@@ -145,11 +145,11 @@ def _write(
                 share_writer(folder / "heat" / f"{name}.tif", fine, card.classes)
             )
         for strip in work:
-            swept, cells = next(results), strip.cells
-            scores(cells, swept.shares)
+            scanned, cells = next(results), strip.cells
+            scores(cells, scanned.shares)
             if card.has_heat:
-                heat(Box(*(HEAT_SIDE * n for n in cells)), swept.heat)
-            shares = swept.shares.reshape(len(card.classes), -1).T
+                heat(Box(*(HEAT_SIDE * n for n in cells)), scanned.heat)
+            shares = scanned.shares.reshape(len(card.classes), -1).T
             rows, columns = np.indices(cells.shape).reshape(2, -1)
             table = pd.DataFrame(
                 {
@@ -157,8 +157,8 @@ def _write(
                     "date": cube.all_dates[strip.times[-1]],
                     "row": rows + cells.top,
                     "column": columns + cells.left,
-                    "latitude": swept.places[:, 0],
-                    "longitude": swept.places[:, 1],
+                    "latitude": scanned.places[:, 0],
+                    "longitude": scanned.places[:, 1],
                 }
             )
             seen = ~np.isnan(shares[:, 0])

@@ -1,4 +1,4 @@
-"""The report of a chip model's sweep over whole sites."""
+"""The report of a chip model's scan over whole sites."""
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -16,7 +16,7 @@ from dossel.report.preview import Thinning, bands_to_show, thinned, thinned_imag
 _MOST_VIEWS, _MOST_CLASSES, _LONGEST_SIDE = 6, 3, 640
 
 
-def write_sweep_report(
+def write_scan_report(
     folder: Path,
     name: str,
     classes: Sequence[str],
@@ -32,7 +32,7 @@ def write_sweep_report(
         }
     write_page(
         folder / "report.html",
-        "sweep.html",
+        "scan.html",
         pictures,
         name=name,
         classes=classes,

@@ -37,7 +37,7 @@ class Strip(NamedTuple):
     hectares: float = 0
 
 
-class Swept(NamedTuple):
+class Scanned(NamedTuple):
     """NaN where a chip is mostly masked."""
 
     shares: NDArray[np.float32]
@@ -54,12 +54,12 @@ def strips(cube: Cube, times: range, shape: tuple[int, int], region: int) -> Ite
 
 
 @dataclass(frozen=True)
-class Sweeper:
+class Scanner:
     scorer: Scorer
     card: ChipCard
     with_heat: bool = True
 
-    def __call__(self, strip: Strip) -> Swept:
+    def __call__(self, strip: Strip) -> Scanned:
         cube, cells, (height, width), card = strip.cube, strip.cells, strip.shape, self.card
         top, left = strip.corner[0] + cells.top * height, strip.corner[1] + cells.left * width
         box = Box(top, left, cells.height * height, cells.width * width)
@@ -100,4 +100,4 @@ class Sweeper:
                 heat[seen] = self.scorer.task.probabilities(local).numpy()
         tiled = heat.reshape(*cells.shape, *heat.shape[1:]).transpose(2, 0, 3, 1, 4)
         fine = tiled.reshape(len(card.classes), cells.height * HEAT_SIDE, -1)
-        return Swept(shares.T.reshape(-1, *cells.shape), fine, places)
+        return Scanned(shares.T.reshape(-1, *cells.shape), fine, places)
