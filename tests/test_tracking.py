@@ -10,6 +10,7 @@ from dossel.cube.store.folders import DiskFolder
 from dossel.progress import Progress
 from dossel.tracking.names import slugs
 from dossel.tracking.outbox import Outbox
+from dossel.tracking.registry import Registry
 from dossel.tracking.run import tracked_run
 from dossel.tracking.store import Store
 from tests import scenes
@@ -42,9 +43,24 @@ def test_the_run_is_in_the_database_that_the_printed_command_opens(trained, tmp_
 
 
 def test_names_that_differ_keep_apart():
-    found = slugs(["São Félix", "Pará", "Para", "亚马逊", "刚果"])
-    assert found["São Félix"] == "Sao-Felix"
-    assert len(set(found.values())) == 5
+    found = slugs(["São Félix", "Pará", "Para", "亚马逊", "刚果", "km²"])
+    assert (found["São Félix"], found["km²"]) == ("Sao-Felix", "km2")
+    assert len(set(found.values())) == 6
+
+
+def test_the_users_own_keys_are_logged_and_a_run_is_registered_under_each_name(tmp_path):
+    out = DiskFolder(tmp_path)
+    with (
+        Outbox(store := Store(out), out / "outbox", Progress(show=False)) as outbox,
+        tracked_run(outbox, "Serra d'Ouro", out) as run,
+    ):
+        run.log_settings({"where": {"Driver (main)": ["fire"], "Côte d'Ivoire": [1]}}, {})
+        Registry(store, "copy").add(run.run_id, {})
+        for _ in range(2):
+            run.register({}, crown=True)
+    params = store.client.get_run(run.run_id).data.params
+    assert params == {"where.Driver-main": "['fire']", "where.Cote-d-Ivoire": "[1]"}
+    assert len(Registry(store, "Serra d'Ouro").versions()) == 1
 
 
 def test_a_dead_server_stops_the_run_before_training_and_its_password_stays_out(

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from dossel.fingerprints import fingerprint
-from dossel.spelling import unaccented
+from dossel.spelling import unaccented, usual
 
 
 def slugs(names: Iterable[str]) -> dict[str, str]:
     """MLflow allows few characters in a name. Names that would merge get a digest of their own."""
     plain = {}
     for name in names:
-        plain[name] = re.sub(r"[^A-Za-z0-9_]+", "-", unaccented(name)).strip("-")[:60]
+        plain[name] = re.sub(r"[^A-Za-z0-9_]+", "-", unaccented(usual(name))).strip("-")[:60]
     uses = Counter(plain.values())
     return {
         name: slug
@@ -43,8 +43,8 @@ def flat_metrics(metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
 
 def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Under the keys that `--set` takes. Sites are many, so only their number is a parameter."""
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and key != "classes":
-            yield from flat_settings(value, f"{prefix}{key}.")
+    for key, slug in slugs(settings).items():  # some keys are the user's columns and regions
+        if isinstance(value := settings[key], Mapping) and key != "classes":
+            yield from flat_settings(value, f"{prefix}{slug}.")
         else:
-            yield prefix + key, str(len(value) if key == "sites" else value)[:6000]
+            yield prefix + slug, str(len(value) if key == "sites" else value)[:6000]

@@ -63,7 +63,8 @@ class Registry:
         from mlflow.exceptions import MlflowException
 
         client = self.store.client
-        for version in client.search_model_versions(f"run_id = '{run_id}'"):
+        own = f'name = "{self.name}" AND run_id = "{run_id}"'  # a run can be under several names
+        for version in client.search_model_versions(own):
             return Version.of(version)
         with suppress(MlflowException):  # it exists, or else the next call fails too
             client.create_registered_model(self.name)
