@@ -24,6 +24,12 @@ from tests.stac_server import serving
 
 SIDE = 600
 AREA = list(pixel_box(5, 5, SIDE - 10, SIDE - 10, "EPSG:4326").bounds)
+PROJECTION = "https://stac-extensions.github.io/projection/v1.1.0/schema.json"
+PLACE = {
+    "proj:epsg": 32722,
+    "proj:shape": [SIDE, SIDE],
+    "proj:transform": [30, 0, 500_000, 0, -30, 9_300_000],
+}
 
 
 @pytest.fixture
@@ -81,16 +87,9 @@ def test_all_pages_are_read_and_busy_servers_are_tried_again(tmp_path, server):
 
 def test_a_dry_run_lists_scenes_and_bytes_and_reads_no_file(tmp_path, server, capsys):
     add_item(server, "first", "2022-03-01")
-    place = {
-        "proj:epsg": 32722,
-        "proj:shape": [SIDE, SIDE],
-        "proj:transform": [30, 0, 500_000, 0, -30, 9_300_000],
-    }
-    server.items[0]["stac_extensions"] = [
-        "https://stac-extensions.github.io/projection/v1.1.0/schema.json"
-    ]
+    server.items[0]["stac_extensions"] = [PROJECTION]
     for asset in server.items[0]["assets"].values():
-        asset |= place | {"file:size": 2_000_000}
+        asset |= PLACE | {"file:size": 2_000_000}
     pipeline = write_pipeline(tmp_path, [{"name": "a", "area": AREA}], **settings(server))
     assert main(["cube", "build", str(pipeline), "--dry-run", "--out", str(tmp_path / "out")]) == 0
     assert "2022-03-01    5% cloud        3.9 MB  first" in capsys.readouterr().out
@@ -171,6 +170,34 @@ def test_a_static_catalogue_on_disk_is_read(tmp_path, server):
     assert middle(search(tmp_path, server, catalogue="search.json")) == [0.15]
 
 
+def test_a_collection_is_read_if_it_lists_its_items(tmp_path, server):
+    add_item(server, "only", "2022-03-01")
+    items = [pystac.Item.from_dict(server.items[0])]
+    collection = pystac.Collection("own", "own", pystac.Extent.from_items(items))
+    collection.save_object(dest_href=str(tmp_path / "of-an-api.json"))
+    with pytest.raises(InputError, match=r"lists no items.*'own' as `collection`"):
+        search(tmp_path, server, catalogue="of-an-api.json")
+    collection.add_items(items)
+    collection.normalize_and_save(str(tmp_path / "stac"), pystac.CatalogType.SELF_CONTAINED)
+    assert middle(search(tmp_path, server, catalogue="stac/collection.json")) == [0.15]
+
+
+def test_the_address_of_a_search_is_read_past_its_first_page(tmp_path, server):
+    for page in 0, 1:
+        add_item(server, f"s{page}", f"2022-03-1{page}")
+        links = [] if page else [{"rel": "next", "href": f"{server.url}/files/1.json"}]
+        content = {"type": "FeatureCollection", "features": server.items[page:], "links": links}
+        (server.folder / f"{page}.json").write_text(json.dumps(content))
+    cube = search(tmp_path, server, catalogue=f"{server.url}/files/0.json")
+    assert scenes_in(cube) == [["s0"], ["s1"]]
+
+
+def test_projection_fields_without_a_crs_give_way_to_the_files(tmp_path, server):
+    add_item(server, "only", "2022-03-01", **PLACE | {"proj:epsg": None})
+    server.items[0]["stac_extensions"] = [PROJECTION]
+    assert middle(search(tmp_path, server)) == [0.15]
+
+
 def test_an_item_that_gives_only_its_day_keeps_it_west_of_greenwich(tmp_path, server):
     add_item(server, "only", "2022-03-01")
     server.items[0]["properties"]["datetime"] = "2022-03-01"
@@ -192,6 +219,9 @@ def test_faults_of_a_search_are_named(tmp_path, server):
         search(tmp_path, server, bands=["nir"])
     with pytest.raises(InputError, match="Did you mean 'earth-search'"):
         search(tmp_path, server, catalogue="earthsearch")
+    (tmp_path / "other.json").write_text("{}")
+    with pytest.raises(InputError, match=r"the search of \S+other\.json failed"):
+        search(tmp_path, server, catalogue="other.json")
     server.items[0]["assets"]["red"]["href"] = str(server.folder / "only/red.tif")
     with pytest.raises(InputError, match="must link to http"):
         search(tmp_path, server)

@@ -14,8 +14,9 @@ from typing import Any
 
 import pystac
 import shapely
-from odc.stac import ParsedItem, parse_item
+from odc.stac import parse_item
 from pystac_client import Client, ConformanceClasses
+from pystac_client.errors import ClientTypeError
 from pystac_client.exceptions import APIError
 from pystac_client.stac_api_io import StacApiIO
 from shapely.geometry.base import BaseGeometry
@@ -33,10 +34,12 @@ MAX_ITEMS = 50_000
 _PAGE = 100
 _SEARCH_FAULTS = (
     APIError,
+    ClientTypeError,
     pystac.STACError,
     pystac.STACTypeError,
     OSError,
     ValueError,
+    AttributeError,
     KeyError,
     TypeError,
 )
@@ -140,8 +143,17 @@ class Search:
         content = (io := _Connection(self.url)).first
         if isinstance(content, list) or content.get("type") in ("Feature", "FeatureCollection"):
             saved = content if isinstance(content, list) else content.get("features", [content])
+            if self._remote and "features" in content:  # it may be an API's first page
+                saved = (item for page in io.get_pages(self.url) for item in page["features"])
             self._keep(pystac.Item.from_dict(item, self.url) for item in saved)
             return
+        if content.get("type") == "Collection":  # it lists items alike, but Client refuses it
+            if not any(link["rel"] in ("item", "child") for link in content["links"]):
+                raise ValueError(
+                    "it lists no items: give the root of its API as `url`, and "
+                    f"'{content['id']}' as `collection`"
+                )
+            content["type"] = "Catalog"
         client = Client.open(self.url, stac_io=io, timeout=TIMEOUT_SECONDS)
         if client.conforms_to(ConformanceClasses.ITEM_SEARCH):
             self._client = client
@@ -242,8 +254,11 @@ def _asset_key(item: pystac.Item, names: Sequence[str]) -> str | None:
 
 def _grids(item: pystac.Item, keys: dict[str, str], files: dict[str, Address]) -> dict[str, Grid]:
     """From the item's projection fields, or where it has none, from the files' headers."""
-    parsed: ParsedItem = parse_item(item)
-    boxes = {key: getattr(source, "geobox", None) for (key, _), source in parsed.bands.items()}
+    try:
+        sources = parse_item(item).bands
+    except ValueError:  # some asset, be it one that goes unread, has only some of the fields
+        sources = {}
+    boxes = {key: getattr(source, "geobox", None) for (key, _), source in sources.items()}
     grids = {}
     for band, key in keys.items():
         if (box := boxes.get(key)) and box.crs:

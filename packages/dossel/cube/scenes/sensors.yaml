@@ -61,7 +61,8 @@ sentinel-2-l2a:
     band: [SCL]
     fill: {values: 0}
     # Defective, shadow, cloud of medium and of high probability, cirrus.
-    # Class 2, dark ground, stays: it holds many burn scars.
+    # Class 2 stays. Before baseline 04.00 it is any dark ground, with many burn scars, and from
+    # then on the shadow of terrain.
     mask: {values: [1, 3, 8, 9, 10]}
   # Earth Search's older collection often misstates its offsets.
   collections: {earth-search: sentinel-2-c1-l2a, planetary-computer: sentinel-2-l2a}
