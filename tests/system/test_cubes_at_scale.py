@@ -8,6 +8,8 @@ import pystac
 import pytest
 
 import dossel
+from dossel.cube.bucket_files import bucket_matches
+from dossel.cube.store.folders import open_folder
 from tests.products import CLEAR, CLOUD, LANDSAT_BANDS, write_landsat
 from tests.scenes import pixel_box, write_features, write_pipeline
 from tests.stac_server import serving
@@ -108,6 +110,15 @@ def test_faults_of_s3_are_named(monthly, s3):
     assert "Cannot use the bucket forest" in printed
     assert SECRET not in printed
     assert "`cube build` write to S3" in command("chips", *build[2:], "s3://forest/a", status=2)
+
+
+def test_folders_that_a_console_made_are_no_files(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for key in "", "scene/", "scene/bands/", "scene/bands/empty.tif":
+        s3.put_object(Bucket="forest", Key=f"Pará 5%/{key}")
+    assert open_folder("s3://forest/Pará 5%").sizes() == {"scene/bands/empty.tif": 0}
+    (scene,) = bucket_matches("s3://forest/Pará 5%/*", folders=True)
+    assert (scene / "bands/empty.tif").is_file()
 
 
 def test_scenes_are_read_from_a_requester_pays_bucket(monthly, s3, tmp_path):

@@ -80,8 +80,7 @@ def _fixed_part(pattern: str, wildcard: str) -> tuple[S3Folder, str]:
 
 def _tags(source: S3Folder) -> dict[str, str]:
     with storage_faults("read", source):
-        listing = obstore.list(source.client, chunk_size=1000).collect()
-    return {item["path"]: str(item["e_tag"]) for item in listing}
+        return {key: str(file["e_tag"]) for key, file in source.files().items()}
 
 
 def _mirror(source: S3Folder, tags: Mapping[str, str], wanted: Callable[[str], bool]) -> Path:

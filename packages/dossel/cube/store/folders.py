@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -18,6 +18,7 @@ from dossel.errors import InputError, without_credentials
 from dossel.parallel import Threads
 
 if TYPE_CHECKING:
+    from obstore import ObjectMeta
     from obstore.store import S3Store
 
 type Place = str | os.PathLike[str]
@@ -153,9 +154,19 @@ class S3Folder:
     def zarr_store(self) -> ObjectStore["S3Store"]:
         return ObjectStore(self.client)
 
-    def sizes(self) -> dict[str, int]:
+    def files(self) -> dict[str, "ObjectMeta"]:
+        """Consoles mark a folder with an empty `name/`, which obstore lists as the file `name`."""
         listing = obstore.list(_client(self.bucket), self.prefix, chunk_size=1000).collect()
-        return {item["path"].removeprefix(self._key("")): item["size"] for item in listing}
+        homes = {item["path"].rpartition("/")[0] for item in listing} | {self.prefix}
+        folders = homes | {str(above) for home in homes for above in PurePosixPath(home).parents}
+        return {
+            item["path"].removeprefix(self._key("")): item
+            for item in listing
+            if item["size"] or item["path"] not in folders
+        }
+
+    def sizes(self) -> dict[str, int]:
+        return {key: file["size"] for key, file in self.files().items()}
 
     def holds(self, key: str) -> bool:
         with suppress(FileNotFoundError):
