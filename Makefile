@@ -6,7 +6,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
 CODE := packages tests benchmarks cluster notebooks
 
-.PHONY: setup demo test test-system test-cluster test-nni lint bench bench-gpu bench-crowd accuracy accuracy-chips pins
+.PHONY: setup demo test test-system test-cluster test-nni test-lowest lint bench bench-gpu bench-crowd accuracy accuracy-chips pins
 
 setup: .venv/ready
 
@@ -25,6 +25,13 @@ test-cluster: setup
 
 test-nni: .venv-nni/ready
 	.venv-nni/bin/pytest -m nni tests/test_searching.py $(ARGS)
+
+# The oldest versions that pyproject.toml allows. The tools of the tests may be of any age.
+test-lowest: | $(filter .tools/%,$(UV))
+	$(UV) venv --quiet --clear .venv-lowest
+	$(COMPILE) --extra postgres --resolution lowest-direct --only-binary :all: > .venv-lowest/pins.txt
+	$(UV) pip install --quiet --python .venv-lowest --group dev -r .venv-lowest/pins.txt .
+	.venv-lowest/bin/pytest -m "not system and not nodes and not nni" $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check $(CODE)
