@@ -201,9 +201,11 @@ def _own_groups() -> Iterator[None]:
 def _own_signal_handler() -> Iterator[None]:
     """`ray.init` replaces the program's handler of SIGTERM."""
     before = signal.getsignal(signal.SIGTERM)
-    yield
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, before)
+    try:
+        yield
+    finally:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager
@@ -213,6 +215,11 @@ def joined_ray(address: str | None) -> Iterator[Cluster]:
         with _environment(_ALWAYS):
             yield _resources()
         return
+    if address and "://" in address:  # Ray Data and Ray Train do not work through Ray Client
+        raise InputError(
+            f"--address is '{without_credentials(address)}'. On a node of the cluster, give "
+            "HEAD:6379 or `auto`. From elsewhere, send the command with `ray job submit`."
+        )
     with _environment(_ALWAYS):
         import ray
         from ray.exceptions import AuthenticationError
