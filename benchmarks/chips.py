@@ -93,7 +93,8 @@ def measure(folder, options):
     table.to_csv(folder / "table.csv", index=False)
     marks = table["label"].str.get_dummies(" ").to_numpy()
     data = {"table": folder / "table.csv", "image": "{path}", "label": "label", "split": "split"}
-    train = {"epochs": EPOCHS, "window": SIDE, "batch": BATCH, "lr": LR, "augment": "flip"}
+    train = {"epochs": EPOCHS, "window": SIDE, "batch": BATCH, "lr": LR}
+    train |= {"augment": "flip", "normalise": "imagenet"}  # as the peer has them
     pipeline = dossel.load_pipeline(
         {"name": "chips", "task": "tagging", "data": data}
         | {"model": {"name": "resnet18"}, "train": train}

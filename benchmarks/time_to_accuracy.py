@@ -31,13 +31,13 @@ from dossel.evaluation.metrics import macro_f1
 from dossel.tracking.run import TrackedRun
 from dossel.training.device import choose_device
 
-BATCH = 16
+EPOCHS, BATCH = 6, 16
 _IGNORED = 2
 _XINGU = dict.fromkeys(["x01", "x02", "x03", "x07"], "train") | {"x06": "val"}
-# The peer's window, steps in an epoch, epochs and loss. The first two are about what Dossel takes.
+# The peer's window, steps in an epoch and loss. The first two are about what Dossel takes.
 _CASES = {
-    "xingu": (cases.xingu(_XINGU), 128, 20, 4, "ce"),
-    "ndvi": (cases.ndvi({2015: "train", 2016: "val"}), 64, 17, 6, "dice"),
+    "xingu": (cases.xingu(_XINGU), 128, 20, "ce"),
+    "ndvi": (cases.ndvi({2015: "train", 2016: "val"}), 64, 17, "dice"),
 }
 
 
@@ -93,10 +93,10 @@ class Task(SemanticSegmentation):
         self.counts[:] = 0
 
 
-def _peer(folder, channels, recipe, workers, seed, matched=False):
+def _peer(folder, channels, recipe, workers, seed, matched=False, epochs=EPOCHS):
     """The seconds and the confusion matrix after each epoch."""
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    started, (window, steps, epochs, loss) = time.perf_counter(), recipe
+    started, (window, steps, loss) = time.perf_counter(), recipe
     lightning.seed_everything(seed, verbose=False)
     training, validation = (
         RasterDataset(folder / split / "images") & Mask(folder / split / "masks")
@@ -150,7 +150,7 @@ def _own(pipeline, seed, target):
 def _measure(pipeline, recipe, folder, repeats, call):
     channels, labelled = _stack_for_peer(pipeline, folder)
     _own(pipeline, 0, 0)  # both sides import before the clock starts
-    probe = partial(call, _peer, folder, channels, (recipe[0], 2, 1, recipe[3]), seed=0)
+    probe = partial(call, _peer, folder, channels, (recipe[0], 2, recipe[2]), seed=0, epochs=1)
     probe(0)
     workers = min([0, 1], key=partial(seconds, probe))
     peer, pairs = partial(_peer, folder, channels, recipe, workers), []

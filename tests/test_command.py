@@ -87,6 +87,12 @@ def test_a_fault_stops_before_training_and_leaves_earlier_results(command, proje
     assert scenes.digests(project / "out") == before
 
 
+def test_an_address_of_ray_client_is_refused_with_the_way_out(command, trained, tmp_path):
+    status, said = command("run", trained[0], "--out", tmp_path, "--address", "ray://127.0.0.1:9")
+    assert status == 2
+    assert "ray job submit" in said.err
+
+
 def test_two_commands_cannot_write_to_one_folder(command, project):
     with open_workspace(project / "out"):
         status, printed = command("run", project / "pipeline.yaml", "--out", project / "out")

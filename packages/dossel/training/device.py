@@ -67,7 +67,8 @@ def keep_freed_memory() -> None:
     """glibc returns each step's activations to the system, and getting them back costs a fifth."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, size in (trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25):
+        sizes = (trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25)
+        for option, size in *sizes, (mmap_threshold, 2**28):  # before 2.35, it refuses the last
             ctypes.CDLL(None).mallopt(option, size)
 
 
