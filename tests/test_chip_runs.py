@@ -93,11 +93,12 @@ def test_only_the_matching_model_finds_a_hidden_class(where, tmp_path):
     assert chips.accuracy(plain) == pytest.approx(0.5, abs=0.03)
 
 
-def test_tags_get_thresholds_and_are_joined_by_spaces(tmp_path):
+@pytest.mark.parametrize(("first", "between"), [("b", " "), ("b c", "; ")])
+def test_tags_get_thresholds_and_are_joined_so_that_they_read_back(tmp_path, first, between):
     rng, rows = np.random.default_rng(0), []
     for number, on in enumerate(rng.random((120, 3)) < 0.5):
         chips.write_picture(tmp_path / f"images/{number}.png", chips.picture(60 + 120 * on, rng))
-        rows.append({"name": number, "label": " ".join(np.array(["b", "g", "r"])[on[::-1]])})
+        rows.append({"name": number, "label": between.join(np.array([first, "g", "r"])[on[::-1]])})
     results = dossel.run(
         chips.write_pipeline(tmp_path, rows, "tagging"), tmp_path / "out", progress=False
     )

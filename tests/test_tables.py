@@ -3,12 +3,14 @@
 import unicodedata
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 
 from dossel import InputError
-from dossel.chips.labels import read_targets, tags_in
+from dossel.chips.labels import read_targets
 from dossel.chips.rows import read_rows
+from dossel.chips.tags import tags_by_cell
 from dossel.chips.templates import Template
 from dossel.config.chips import ChipData
 from dossel.config.places import Regions
@@ -85,7 +87,39 @@ def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, name, content, me
     "cell", ["haze olho_d'água", "haze|olho_d'água", str(["haze", "olho_d'água"])]
 )
 def test_tags_are_found_however_they_are_joined(cell):
-    assert tags_in(cell) == ["haze", "olho_d'água"]
+    assert tags_by_cell([cell]) == {cell: ["haze", "olho_d'água"]}
+
+
+def tags_of(tmp_path, cells, trained=None, **keys):
+    pd.DataFrame({"label": cells, "n": 1}).to_csv(tmp_path / "t.csv", index=False)
+    data = ChipData(table={"all": "t.csv"}, label="label", **keys)
+    targets = read_targets(
+        read_rows(data, tmp_path, tagging=True), data, tagging=True, trained=trained
+    )
+    return ["+".join(np.array(targets.classes)[marks]) for marks in targets.marks]
+
+
+@pytest.mark.parametrize(
+    ("cells", "keys", "expected"),
+    [
+        (["Bare ground; water", "bare  ground", ""], {}, ["Bare ground+water", "Bare ground", ""]),
+        (["['bare ground', 'water']", "[]"], {}, ["bare ground+water", ""]),
+        (["['haze' 'water']", "['haze']"], {}, ["haze+water", "haze"]),
+        (["[1 2]", "[2 3]"], {}, ["1+2", "2+3"]),
+        (["haze, water", "water haze"], {}, ["haze+water", "haze+water"]),
+        (["bare ground", "water"], {"classes": ["bare ground", "water"]}, ["bare ground", "water"]),
+        (["bare ground"], {"trained": ["water", "bare ground"]}, ["bare ground"]),
+        (["a b", "b"], {"classes": {"bare ground": "a", "mud": "b"}}, ["bare ground+mud", "mud"]),
+    ],
+)
+def test_a_tag_holds_spaces_where_its_column_shows_so(tmp_path, cells, keys, expected):
+    assert tags_of(tmp_path, cells, **keys) == expected
+
+
+@pytest.mark.parametrize("first", ["clear primary, water", "clear, water"])
+def test_a_cell_that_may_be_one_tag_or_two_is_refused(tmp_path, first):
+    with pytest.raises(InputError, match="line 3: 'haze primary' may be one tag or several"):
+        tags_of(tmp_path, [first, "haze primary"])
 
 
 def test_degrees_are_never_thousands(tmp_path):

@@ -1,6 +1,5 @@
 """From the text of a table's labels to classes."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dossel.chips.rows import MAX_CLASSES, Rows, by_code
+from dossel.chips.tags import MARKS, tags_by_cell
 from dossel.config.chips import ChipData
 from dossel.errors import InputError, listing
 from dossel.spelling import look_alikes, plain, spellings
-
-_WORD = r"""[^\s,;|\[\]'"]+"""
 
 
 @dataclass(frozen=True)
@@ -27,20 +25,13 @@ class Targets:
         return Targets(self.classes, self.marks[chosen], self.known[chosen])
 
 
-def tags_in(cell: str) -> list[str]:
-    """Between spaces, commas or bars, or as pandas saves a list. d'água is one tag."""
-    return re.findall(f"{_WORD}(?:'{_WORD})*", cell)
-
-
 def read_targets(
     rows: Rows, data: ChipData, *, tagging: bool, trained: Sequence[str] | None = None
 ) -> Targets:
     """Classes are in the order of the `trained` model's, where there is one."""
     ignored = {"", *map(plain, data.ignore)}
-    labels = [
-        [one for one in (tags_in(cell) if tagging else [cell]) if plain(one) not in ignored]
-        for cell in rows.labels
-    ]
+    given = _tags(rows, data, trained) if tagging else [[cell] for cell in rows.labels]
+    labels = [[one for one in some if plain(one) not in ignored] for some in given]
     if data.classes:
         names, classes = by_code(data.classes), list(data.classes)
     else:
@@ -59,8 +50,10 @@ def read_targets(
             f"data.label: '{data.label}' gives {len(classes):,} classes ({listing(classes, 5)}). "
             f"Name a column with 2 to {MAX_CLASSES:,}."
         )
-    if tagging and (spaced := [name for name in classes if len(name.split()) > 1]):
-        raise InputError(f"data.classes: the tag '{spaced[0]}' has a space. Write _ in its place.")
+    if tagging and (parted := [name for name in classes if set(MARKS) & set(name)]):
+        raise InputError(
+            f"data.classes: the tag '{parted[0]}' holds a separator ({MARKS}). Rename it."
+        )
 
     positions = {plain(name): position for position, name in enumerate(classes)}
     marks, unknown = np.zeros((len(rows), len(classes)), bool), np.full(len(rows), "", object)
@@ -80,3 +73,14 @@ def read_targets(
     if tagging:  # a chip may have no tag, but where none of a split has any, they are not known
         known = np.isin(rows.splits, np.unique(rows.splits[known]))
     return Targets(classes, marks, known)
+
+
+def _tags(rows: Rows, data: ChipData, trained: Sequence[str] | None) -> list[list[str]]:
+    declared = by_code(data.classes) if data.classes else trained or ()
+    tags = tags_by_cell(rows.labels, [*declared, *data.ignore])
+    fault = (
+        "'{}' may be one tag or several. Put ; between its tags, or after it if it is one. "
+        "Or list the tags in data.classes."
+    )
+    rows.refuse(np.array([cell not in tags for cell in rows.labels], bool), rows.labels, fault)
+    return [tags[cell] for cell in rows.labels]

@@ -61,7 +61,7 @@ class ChipData(Section):
     nodata: float | None = None
     """The images' fill, where their tag is absent or wrong."""
     label: Text | None = None
-    """The column of the class, or of tags between spaces. Optional for `predict`."""
+    """The column of the class, or of tags between spaces or semicolons. Optional for `predict`."""
     classes: Legend | None = None
     """Each class's labels, or just the names. By default, all labels in the table, sorted."""
     ignore: Annotated[list[str], OneOrMore] = []

@@ -57,4 +57,5 @@ class ChipCard:
 
     def names(self, marks: NDArray[np.bool_]) -> list[str]:
         classes = np.array(self.classes, object)
-        return [" ".join(classes[own]) for own in marks]
+        between = "; " if any(" " in name for name in classes) else " "
+        return [between.join(classes[own]) for own in marks]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dossel.chips.labels import tags_in
 from dossel.chips.rows import MAX_CLASSES, SPLITS
+from dossel.chips.tags import tags_by_cell
 from dossel.chips.templates import Template
 from dossel.errors import InputError, listing
 from dossel.tables import SPREADSHEETS, Table, read_whole_table
@@ -250,15 +250,16 @@ def _write_task(draft: Draft, label: str | None, cells: pd.DataFrame) -> None:
     if label is None:
         return draft.put("task", "classification", "Write `tagging` if a row has several labels.")
     whole = set(cells[label]) - {""}
-    split = [set(tags_in(cell)) for cell in whole]
+    settled = tags_by_cell(whole)
+    split = [set(settled.get(cell, [cell])) for cell in whole]
     tags = set[str]().union(*split)
-    evidence = f"{label} has {counted(len(whole), 'value')}, made of {counted(len(tags), 'word')}."
+    evidence = f"{label} has {counted(len(whole), 'value')}, made of {counted(len(tags), 'part')}."
     if all(len(some) == 1 for some in split) and label.lower() != "tags":
         return draft.put("task", "classification")
     if len(tags) < len(whole) or label.lower() == "tags":
-        draft.remark(f"Each word in {label} is taken for a tag.")
-        return draft.put("task", "tagging", evidence, "Each word is taken for a tag.")
-    told = "Each value is taken for one class. Write `tagging` if each word is a label."
+        draft.remark(f"Tags are read from {label}: {listing(sorted(tags))}.")
+        return draft.put("task", "tagging", evidence, "Each part is taken for a tag.")
+    told = "Each value is taken for one class. Write `tagging` if each part is a label."
     return draft.put("task", "classification", evidence, told)
 
 
