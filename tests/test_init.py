@@ -60,6 +60,14 @@ def test_band_files_become_sites_in_the_order_of_their_numbers(data):
     assert counts(pipeline) == (2 * np.bincount(MASK.ravel())).tolist()
 
 
+def test_a_folders_name_tells_masks_in_colour_from_imagery(data):
+    scenes.write_raster(data / "images_and_masks/a.tif", IMAGE)
+    scenes.write_raster(data / "images_and_masks/a_mask.tif", MASK)
+    scenes.write_raster(data / "masks/a.tif", IMAGE)
+    (site,) = loaded(data).data.sites
+    assert site.images == [["images_and_masks/a.tif"]]
+
+
 @pytest.mark.parametrize(
     ("older", "newer"),
     [
@@ -156,7 +164,11 @@ def test_products_bring_their_sensor_bands_and_dates(data):
 
 @pytest.mark.parametrize(
     ("labels", "task"),
-    [(["oil palm", "small farm"], "classification"), (["a", "b", "a b"], "tagging")],
+    [
+        (["oil palm", "small farm"], "classification"),
+        (["a", "b", "a b"], "tagging"),
+        (["oil palm", "road", "oil palm, road"], "tagging"),
+    ],
 )
 def test_a_table_that_names_images_gives_chips(data, labels, task):
     rows = pd.DataFrame(chips.coloured(data, 12)).assign(label=(labels * 6)[:12])

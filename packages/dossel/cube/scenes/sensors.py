@@ -70,6 +70,11 @@ def _table() -> dict[str, Any]:
     return dict(YAML(typ="safe").load((files(__package__) / "sensors.yaml").read_text()))
 
 
+def sensors_by_product() -> dict[str, str]:
+    """By the pattern of their products' names."""
+    return {facts["products"]: name for name, facts in _table().items() if "products" in facts}
+
+
 def find_sensor(data: Imagery) -> SensorFacts:
     assert data.sensor
     declared, known = data.sensor.model_dump(exclude_none=True), {}

@@ -1,8 +1,10 @@
 # bands: what a band's file name ends in, or its STAC asset is called. The first that exists is read.
 # platforms: how a product's name starts, and the bands that differ from the sensor's.
+# products: how `dossel init` knows a product's name, with its tile.
 # qa: rules as in a pipeline's data.sensor.qa.
 
 landsat-c2-l2:
+  products: 'L[COTE]0\d_L2S[PR]_(?P<tile>\d{6})_\d{8}'
   scale: 0.0000275
   offset: -0.2
   bands:
@@ -35,6 +37,7 @@ landsat-c2-l2:
   collections: {earth-search: landsat-c2-l2, planetary-computer: landsat-c2-l2}
 
 sentinel-2-l2a:
+  products: 'S2[A-D]_(?:MSIL2A_\w+?_T|(?=\w+_L2A)T?)(?P<tile>\d\d?[A-Z]{3})_\d{8}'
   # Stored as from baseline 04.00. Scenes without that offset are shifted to match.
   scale: 0.0001
   offset: -0.1

@@ -105,7 +105,7 @@ def read_layers(
             draft.leave_out(path, "as unreadable")
         elif found.count == 1 and _QUALITY_WORDS & set(words(path.stem)):
             draft.leave_out(path, "as quality bands, which only data.sensor applies")
-        elif found.count > 1 and speaks_of_labels(PurePosixPath(*path.parts[-2:])):
+        elif found.count > 1 and _is_named_as_labels(path):
             way_out = "Save labels with a palette, or as one band of class values."
             draft.leave_out(path, "as labels in colour, to judge by their names", way_out)
         elif "treecover" not in words(path.stem):  # Global Forest Change's labels find it
@@ -122,6 +122,12 @@ def read_layers(
         else:
             draft.leave_out(path, "for holding no polygons")
     return rasters, polygons
+
+
+def _is_named_as_labels(path: PurePosixPath) -> bool:
+    """By its own name or its folder's, unless that holds more, as `images_and_masks` does."""
+    mixed = {"and", "with"} & set(words(path.parent.name))
+    return speaks_of_labels(PurePosixPath("" if mixed else path.parent.name, path.name))
 
 
 def read_raster(root: Path, path: PurePosixPath) -> RasterFile | None:

@@ -14,7 +14,7 @@ from dossel.cube.files import all_matches
 from dossel.cube.ground import LON_LAT, outline
 from dossel.cube.scenes.products import Downloads
 from dossel.cube.scenes.scene import Scene
-from dossel.cube.scenes.sensors import find_sensor
+from dossel.cube.scenes.sensors import find_sensor, sensors_by_product
 from dossel.errors import InputError
 from dossel.workflows.init.draft import Draft
 from dossel.workflows.init.files import RASTERS
@@ -28,8 +28,7 @@ _LEVEL_1: dict[str, Any] = {
 }
 _SCENE = r"_(?P<tile>\d{6})_\d{8}"
 _SENSORS: dict[str, Any] = {
-    rf"L[COTE]0\d_L2S[PR]{_SCENE}": "landsat-c2-l2",
-    r"S2[A-D]_(?:MSIL2A_\w+?_T|(?=\w+_L2A)T?)(?P<tile>\d\d?[A-Z]{3})_\d{8}": "sentinel-2-l2a",
+    **sensors_by_product(),
     rf"L[CO]08_L1..{_SCENE}_\d{{8}}_01": _LEVEL_1
     | {
         "qa": {
