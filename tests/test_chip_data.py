@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from pyproj import Geod
 from sklearn import metrics
-from sklearn.metrics.pairwise import haversine_distances
 
 import dossel
 from dossel import InputError
@@ -133,7 +133,8 @@ def test_splits_keep_their_distance_on_the_ground(seed, degrees, east):
     deal = deal_rows(
         np.full(300, "", object), strata, places, np.arange(300), ChipHoldout(seed=seed)
     )
-    apart = 6371 * haversine_distances(np.radians(places))
+    lat, lon = places.T[:, :, None].repeat(300, axis=2)
+    apart = Geod(ellps="WGS84").inv(lon, lat, lon.T, lat.T)[2] / 1000
     kept = deal.splits != Split.CUT
     assert (
         apart[kept][:, kept][deal.splits[kept, None] != deal.splits[kept]].min()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dossel.config.schema import Pipeline
     from dossel.cube.dataset import open_cube
     from dossel.workflows.area import draw_sample, estimate_area
-    from dossel.workflows.champions import champion, flush
+    from dossel.workflows.champions import champion
     from dossel.workflows.check import check
     from dossel.workflows.chips import cut_chips
     from dossel.workflows.clearings import find_clearings
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from dossel.workflows.demo.studies import studies
     from dossel.workflows.events import find_events
     from dossel.workflows.fetch import fetch
+    from dossel.workflows.flush import flush
     from dossel.workflows.init import init
     from dossel.workflows.inventory import list_inputs
     from dossel.workflows.monitor import monitor
@@ -84,7 +85,7 @@ _HOMES = {
     "fetch": "workflows.fetch",
     "find_clearings": "workflows.clearings",
     "find_events": "workflows.events",
-    "flush": "workflows.champions",
+    "flush": "workflows.flush",
     "init": "workflows.init",
     "json_schema": "config.json_schema",
     "list_inputs": "workflows.inventory",

@@ -105,13 +105,16 @@ class Table:
         return InputError(f"{self.path}, line {line}: {column} is '{value:.60}'. {way_out}.")
 
 
-def read_table(path: Path, columns: Sequence[str], *, whole: bool = False) -> Table:
+def read_table(
+    path: Path, columns: Sequence[str], *, whole: bool = False, named_by: str = ""
+) -> Table:
     """The header is the first line that names all `columns`, however it spells them.
 
-    With `whole`, all columns are kept, as the file spells them.
+    With `whole`, all columns are kept, as the file spells them. `named_by` is the option
+    that chooses `columns`.
     """
     with _reading(path):
-        above, separator, names = _header(path, columns)
+        above, separator, names = _header(path, columns, named_by)
         positions = _positions(path, names, columns, whole)
         warnings.filterwarnings("ignore", "Length of header", pd.errors.ParserWarning)  # see below
         cells = pd.read_csv(
@@ -202,7 +205,7 @@ def _positions(path: Path, names: list[str], columns: Sequence[str], whole: bool
     }
 
 
-def _header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str]]:
+def _header(path: Path, columns: Sequence[str], named_by: str) -> tuple[int, str, list[str]]:
     nearest, absent = list[str](), list(columns)
     for number, splits in enumerate(_first_lines(path)):
         for separator, names in splits.items():
@@ -211,9 +214,11 @@ def _header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str]]:
                 return number, separator, names
             if (len(lacking), -len(names)) < (len(absent), -len(nearest)):
                 nearest, absent = names, lacking
+    where = f" with {named_by}" if named_by else ""
     raise InputError(
         f"{path} has no column {listing(sorted(set(absent)))}. Its header seems to be: "
-        f"{listing(nearest, 30)}. Name the right columns, or add a first line that names them."
+        f"{listing(nearest, 30)}. Name the right columns{where}, or add a first line that "
+        "names them."
     )
 
 

@@ -10,9 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from dossel.config.chips import ChipHoldout
+from dossel.cube.ground import geocentric
 from dossel.sampling.splits import Split
 
-EARTH_KM = 6371
 _USUAL_KM = 10
 _MOST_CUT = 0.2
 _HALVINGS = 8
@@ -32,10 +32,8 @@ class Deal:
 
 def in_space(places: NDArray[np.float64]) -> NDArray[np.float64]:
     """In km from the Earth's centre, where neither the poles nor the antimeridian are special."""
-    north, east = np.radians(places).T
-    across = np.cos(north)
-    axes = across * np.cos(east), across * np.sin(east), np.sin(north)
-    return np.asarray(EARTH_KM * np.column_stack(axes))
+    lat, lon = places.T
+    return geocentric(lon, lat) / 1000
 
 
 def deal_rows(

@@ -1,17 +1,13 @@
-"""Shows a model's versions, changes its champion, and sends records that MLflow has missed."""
+"""Shows a model's versions, and changes its champion."""
 
 from dataclasses import dataclass
 
 from dossel.config.loading import PipelineSource, load_pipeline
-from dossel.cube.store.folders import Place, open_folder
+from dossel.cube.store.folders import Place
 from dossel.errors import InputError
-from dossel.progress import Progress
-from dossel.tracking.outbox import waiting_stores
 from dossel.tracking.registry import Registry, Version, registry_faults
-from dossel.tracking.store import server_uri
-from dossel.workflows.common.attempt import open_outbox
 from dossel.workflows.common.model_sources import existing_store
-from dossel.workflows.common.workspace import home_of, open_workspace
+from dossel.workflows.common.workspace import home_of
 
 
 @dataclass(frozen=True)
@@ -47,13 +43,3 @@ def champion(
             registry.crown(registry.find(reigning.tags["previous"]), reason, undoing=True)
         now = registry.champion()
         return Lineage(name, now.number if now else None, registry.versions())
-
-
-def flush(out: Place, *, progress: bool = True) -> None:
-    """Send the records that stayed in `out` because the tracking server was away."""
-    with open_workspace(open_folder(out)) as workspace:
-        if server_uri():
-            with open_outbox(workspace, Progress(show=progress)) as outbox:
-                outbox.require_delivery("The records are still kept. ")
-        for address in waiting_stores(workspace.outboxes):
-            raise InputError(f"{out} has records for {address}. Set MLFLOW_TRACKING_URI to that.")

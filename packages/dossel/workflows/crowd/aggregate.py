@@ -77,12 +77,7 @@ def _read_votes(
         raise InputError(f"--columns is {listing(columns)}. Name the item, the voter and the vote.")
     if path.is_file() and (size := path.stat().st_size / 1e6) > MAX_MEGABYTES:
         raise InputError(f"{path} has {size:,.0f} MB, and {MAX_MEGABYTES} are allowed. Divide it.")
-    try:
-        table = read_table(path, columns)
-    except InputError as error:
-        raise InputError(
-            f"{error} The header must name {listing(columns)}, or see --columns."
-        ) from None
+    table = read_table(path, columns, named_by="--columns")
     cast = table.cells[list(columns)].set_axis(list(COLUMNS), axis=1)
     cast = cast.assign(item=_one_spelling(cast["item"]), voter=_one_spelling(cast["voter"]))
     cast["code"] = cast["vote"].map({vote: plain(vote) for vote in cast["vote"].unique()})
