@@ -142,7 +142,7 @@ def test_the_commands_of_the_pages_on_local_files_run_in_turn(tmp_path, monkeypa
     shutil.copytree(ROOT / "pipelines", "pipelines")
     for command in commands("tuning.md"):
         assert main(shlex.split(command.replace("--trials 50", "--trials 2"))[1:]) == 0, command
-    assert Path("runs/scan/maps/x08.tif").exists()
+    assert Path("runs/sweep/maps/x08.tif").exists()
 
 
 def test_the_first_pipeline_is_drafted_checked_and_run(tmp_path, monkeypatch):
