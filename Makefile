@@ -5,6 +5,8 @@ UV_VERSION := 0.14.0
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 BIN := .venv/bin
 CODE := packages tests benchmarks cluster notebooks
+# Two files at a time. Torch's threads must then sleep while they wait, and not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: setup demo test test-system test-cluster test-nni test-lowest lint bench bench-gpu bench-crowd accuracy accuracy-chips pins
 
@@ -14,10 +16,10 @@ demo: setup
 	$(BIN)/dossel demo --workers 2 $(ARGS)
 
 test: setup
-	$(BIN)/pytest -m "not system and not nodes and not nni" $(ARGS)
+	$(PYTEST) -m "not system and not nodes and not nni" $(ARGS)
 
 test-system: setup
-	$(BIN)/pytest -m system $(ARGS)
+	$(PYTEST) -m system $(ARGS)
 
 # Needs root, for the nodes' network namespaces.
 test-cluster: setup

@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="only absent real data is excused")
+    parser.addoption("--no-skips", action="store_true", help="excuses only absent data or GPUs")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -25,7 +25,7 @@ def pytest_runtest_makereport(item):
     report = yield
     if report.skipped and item.config.getoption("--no-skips"):
         reason = report.longrepr[-1]
-        if "no real data" not in reason:
+        if not ("no real data" in reason or "needs a GPU" in reason):
             report.outcome, report.longrepr = "failed", reason
     return report
 

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-import dossel
 from tests import scenes
 from tests.system.processes import DOSSEL, marked, read_until, started, wait_for
 
@@ -22,10 +21,15 @@ def run_command(pipeline, *options):
     return [*DOSSEL, "run", pipeline, "--out", pipeline.parent / "out", *on_cpu, *options]
 
 
+def write_small_site(folder):
+    sections = scenes.QUICK | {"train": scenes.QUICK["train"] | {"epochs": 12}}
+    sites = scenes.write_sites(folder, {"a": None}, (200, 200))
+    return scenes.write_pipeline(folder, sites, sections=sections)
+
+
 @pytest.fixture
 def pipeline(tmp_path):
-    """A single site of 200 pixels."""
-    return scenes.write_pipeline(tmp_path, scenes.write_sites(tmp_path, {"a": None}, (200, 200)))
+    return write_small_site(tmp_path)
 
 
 @pytest.mark.parametrize("before", ["", "import ray"])
@@ -77,22 +81,29 @@ def confined():
     return command
 
 
-def test_two_workers_train_on_a_small_site_and_keep_to_loopback(pipeline, tmp_path):
+@pytest.fixture(scope="module")
+def traced(tmp_path_factory):
+    """The folder and the output of an undisturbed run, whose sockets were traced."""
     if not shutil.which("strace"):
         pytest.skip("needs strace")
-    trace, home = tmp_path / "trace", tmp_path / "home"
+    folder = tmp_path_factory.mktemp("traced")
+    trace, home = folder / "trace", folder / "home"
     home.mkdir()
     calls = "trace=bind,listen,connect,sendto,sendmsg,sendmmsg"
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-yy", "-s", "0", "-e", calls, "-o", trace]
-    command = [*confined(), *strace, *run_command(pipeline)]
-    with started(command, tmp_path, HOME=str(home), MLFLOW_DISABLE_TELEMETRY="") as process:
+    command = [*confined(), *strace, *run_command(write_small_site(folder))]
+    with started(command, folder, HOME=str(home), MLFLOW_DISABLE_TELEMETRY="") as process:
         printed = process.communicate()[0]
         assert process.returncode == 0, printed
-        assert marked(tmp_path) == []
-    assert (
-        json.loads((tmp_path / "out/metrics.json").read_text())["test"]["overall"]["macro_f1"]
-        > 0.85
-    )
+        assert marked(folder) == []
+    return folder, printed
+
+
+def test_two_workers_train_on_a_small_site_and_keep_to_loopback(traced):
+    folder, printed = traced
+    trace, home = folder / "trace", folder / "home"
+    scores = json.loads((folder / "out/metrics.json").read_text())["test"]["overall"]
+    assert scores["macro_f1"] > 0.85
     assert not re.search("Traceback|WARNING|ERROR|Warning| E \\d", printed), printed
     assert not [path for path in home.rglob("*") if "ray" in str(path.relative_to(home))]
 
@@ -125,8 +136,8 @@ def test_a_stopped_run_leaves_no_process(pipeline, tmp_path, moment, stop):
     assert run.info.status == "KILLED"
 
 
-def test_a_killed_run_resumes_to_the_model_of_an_undisturbed_one(pipeline, tmp_path):
-    command = run_command(pipeline, "--set", "train.epochs=12")
+def test_a_killed_run_resumes_to_the_model_of_an_undisturbed_one(pipeline, traced, tmp_path):
+    command = run_command(pipeline)
     with started(command, tmp_path) as process:
         read_until(process, "Epoch 2/")
         process.kill()
@@ -136,9 +147,7 @@ def test_a_killed_run_resumes_to_the_model_of_an_undisturbed_one(pipeline, tmp_p
     assert "Resuming after epoch" in printed
     assert "Epoch 1/" not in printed
     assert "Epoch 12/" in printed
-    overrides = {"train.epochs": 12, "compute.device": "cpu"}
-    whole = dossel.run(pipeline, tmp_path / "whole", overrides=overrides, workers=2, progress=False)
-    assert scenes.digests(tmp_path / "out/model") == scenes.digests(whole.model)
+    assert scenes.digests(tmp_path / "out/model") == scenes.digests(traced[0] / "out/model")
     client = MlflowClient(f"sqlite:///{tmp_path}/out/mlflow/mlflow.db")
     (run,) = client.search_runs(["1"])
     assert run.info.status == "FINISHED"

@@ -2,9 +2,10 @@
 
 import json
 import os
+import shlex
 import subprocess
-import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import timm
 import torch
 
 import dossel
+from dossel.cli import main
 from dossel.models.folder import load_network
 from tests import scenes
 from tests.products import CLEAR
@@ -60,12 +62,13 @@ def test_the_burnt_area_grid_runs_small(tmp_path):
         "train.windows_per_epoch": 4,
     }
     settings = [part for key, value in small.items() for part in ("--set", f"{key}={value}")]
-    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    subprocess.run(
-        [PIPELINES / "burnt-area-grid.sh", tmp_path / "out", *settings],
-        env=os.environ | path,
-        check=True,
-    )
+    # The script's thirteen commands run in this process, which spares them their start-up.
+    relay = 'dossel() { echo "${*@Q}"; read -r status; return "$status"; }; source "$0"'
+    command = ["bash", "-c", relay, PIPELINES / "burnt-area-grid.sh", tmp_path / "out", *settings]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as script:
+        for line in script.stdout:
+            print(main(shlex.split(line)), file=script.stdin, flush=True)
+    assert script.returncode == 0
     result = json.loads((tmp_path / "out/comparison/comparison.json").read_text())
     assert (len(result["models"]), len(result["differences"])) == (12, 66)
     assert len(result["models"]["autoencoder-512"]["pairs"]) == 3

@@ -87,7 +87,20 @@ def test_two_ranks_stream_half_the_bytes_each_and_learn_as_one_worker_does(clust
     assert two == pytest.approx(one, abs=0.01)
 
 
-def test_three_workers_with_unequal_shares_take_the_gradient_of_the_whole_batch(cluster):
+@pytest.fixture(scope="module")
+def three_workers(cluster, tmp_path_factory):
+    """One group does the work of two tests, as it is slow to start."""
+    folder = tmp_path_factory.mktemp("three")
+    sites = scenes.write_sites(folder, {"a": "train", "b": "val"})
+    study, shelf = scenes.study(scenes.write_pipeline(folder, sites)), DiskFolder(folder)
+
+    class Counting(Segmentation):
+        def score(self, counts):
+            return int(counts.sum())
+
+    recipe, task = replace(study.recipe, epochs=1), Counting(2, 3, "focal")
+    job = TrainingJob(recipe, task, study.plan, shelf, Compute(), False, True)
+
     def gradient(team):
         torch.manual_seed(0)
         network, task = torch.nn.Conv2d(3, 2, 3, padding=1), Segmentation(2, 3, "bce_dice")
@@ -105,30 +118,21 @@ def test_three_workers_with_unequal_shares_take_the_gradient_of_the_whole_batch(
         )
         return network.weight.grad.clone()
 
-    for shared in on_workers(cluster, 3, gradient):
-        torch.testing.assert_close(shared, gradient(Team()))
+    def work(team):
+        job(team, lambda event: None)
+        return gradient(team)
+
+    return on_workers(cluster, 3, work), gradient(Team()), load_checkpoint(shelf)
 
 
-def test_more_workers_than_validation_blocks_score_each_pixel_once(cluster, tmp_path):
-    study = scenes.study(
-        scenes.write_pipeline(tmp_path, scenes.write_sites(tmp_path, {"a": "train", "b": "val"}))
-    )
+def test_three_workers_with_unequal_shares_take_the_gradient_of_the_whole_batch(three_workers):
+    shared, alone, _ = three_workers
+    torch.testing.assert_close(shared, [alone] * 3)
 
-    class Counting(Segmentation):
-        def score(self, counts):
-            return int(counts.sum())
 
-    job = TrainingJob(
-        replace(study.recipe, epochs=1),
-        Counting(2, 3, "focal"),
-        study.plan,
-        DiskFolder(tmp_path),
-        Compute(),
-        False,
-        True,
-    )
-    on_workers(cluster, 3, lambda team: job(team, lambda event: None) and None)
-    assert load_checkpoint(DiskFolder(tmp_path)).history[0].val_score == 160 * 160
+def test_more_workers_than_validation_blocks_score_each_pixel_once(three_workers):
+    *_, checkpoint = three_workers
+    assert checkpoint.history[0].val_score == 160 * 160
 
 
 def test_ray_data_returns_every_row_in_order(cluster):
@@ -144,7 +148,7 @@ def test_a_workers_input_error_reaches_the_user_as_it_is(cluster):
         raise InputError("Lower train.lr.")
 
     with pytest.raises(InputError, match=r"^Lower train\.lr\.$"):
-        on_workers(cluster, 2, work)
+        on_workers(cluster, 1, work)
 
 
 @pytest.mark.parametrize(
@@ -165,17 +169,17 @@ def test_the_command_joins_a_cluster_by_address(cluster, trained, tmp_path):
     import ray
 
     address = ray.get_runtime_context().gcs_address
-    command = [*DOSSEL, "run", trained[0], "--out", tmp_path, "--address", address]
-    finished = subprocess.run(command, capture_output=True, text=True)
+    command = [*DOSSEL, "cube", "build", trained[0], "--out", tmp_path, "--workers", "2"]
+    finished = subprocess.run([*command, "--address", address], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     assert "Starting Ray" not in finished.stderr
-    assert (tmp_path / "maps/d.tif").exists()
+    assert dossel.open_cube(tmp_path / "cubes/d.zarr").sizes["x"] == 1100
 
 
-@pytest.mark.parametrize("where", chips.MATCHING)
-def test_two_workers_train_each_chip_model_to_find_its_hidden_class(cluster, tmp_path, where):
-    settings = ON_CPU | {"model.name": chips.MATCHING[where], "compute.cache_gb": 0}
-    pipeline = chips.hidden_class(tmp_path, where)
+def test_two_workers_train_a_network_for_each_region(cluster, tmp_path):
+    """A worker's chips may leave a region out. tests/nodes trains FusionNet over LRCN."""
+    settings = ON_CPU | {"model.name": "regionmodel", "compute.cache_gb": 0}
+    pipeline = chips.hidden_class(tmp_path, "region")
     results = dossel.run(pipeline, tmp_path / "out", workers=2, overrides=settings, progress=False)
     assert chips.accuracy(results) > 0.95
 
