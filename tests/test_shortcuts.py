@@ -80,6 +80,7 @@ def step_without_values(network, task, *shapes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Device, "autocast", lambda _: torch.autocast("cpu", enabled=False))
         patch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
+        patch.setattr(torch, "_fused_adam_", lambda *_, **__: None)  # it has no meta kernel
         step = Stepper(
             device.adopt(network), task, device, Team(), weight_decay=0, optimiser="muon"
         )
