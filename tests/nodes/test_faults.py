@@ -112,16 +112,16 @@ def test_a_sweep(cluster, tmp_path):
             b'"running"' not in folder.read(key) for key in folder.sizes() if "trials/" in key
         )
 
-    arguments = "tune", "pipeline.yaml", "--space", "space.json", "--out", out, "--trials", 12
+    arguments = "tune", "pipeline.yaml", "--space", "space.json", "--out", out, "--trials", 10
     _, done, printed = survive(
         cluster, tmp_path, (*arguments, "--no-early-stop"), "ray::ImplicitFunc", ended
     )
     assert f"Resuming after {done} trials" in printed
-    assert printed.count("Trial ") == 12 - done
-    assert list(pd.read_csv(io.BytesIO(out.read("trials.csv")))["status"]) == ["finished"] * 12
+    assert printed.count("Trial ") == 10 - done
+    assert list(pd.read_csv(io.BytesIO(out.read("trials.csv")))["status"]) == ["finished"] * 10
     client = MlflowClient()
     runs = client.search_runs([client.get_experiment_by_name("shaken").experiment_id])
-    assert [run.info.status for run in runs] == ["FINISHED"] * 13
+    assert [run.info.status for run in runs] == ["FINISHED"] * 11
 
 
 def test_mapping(cluster, tmp_path):

@@ -89,8 +89,9 @@ def test_the_report_opens_in_a_browser_without_a_network(trained, width):
     assert len([url for url in requested if not url.startswith("data:")]) == 1
 
 
-def test_the_xingu_sites_train_as_they_are_with_default_settings(real_data, tmp_path):
-    results = dossel.run(cases.xingu(), tmp_path)
+def test_the_xingu_sites_train_as_they_are(real_data, tmp_path):
+    """For three of the usual ten epochs, which reach about 0.78. `make accuracy` runs them all."""
+    results = dossel.run(cases.xingu(), tmp_path, overrides={"train.epochs": 3})
     print(f"F1 of cleared: x06 {scenes.f1(results, 'val'):.3f}, x08 {scenes.f1(results):.3f}")
-    assert scenes.f1(results) > 0.79  # other processors round otherwise; see docs/accuracy.md
+    assert scenes.f1(results) > 0.74
     assert results.metrics["test"]["overall"]["count"] == pytest.approx(1017 * 853, rel=0.01)
