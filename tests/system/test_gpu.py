@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import rasterio
 import torch
 
 import dossel
@@ -68,8 +67,7 @@ def test_a_gpu_draws_the_map_that_a_cpu_does(trained, tmp_path):
         settings = {"compute.device": device, "compute.precision": "fp32"}
         out = tmp_path / device
         dossel.predict(trained[1].model, trained[0], out, overrides=settings, progress=False)
-        with rasterio.open(out / "probabilities/d.tif") as file:
-            return file.read().astype(int)
+        return scenes.read_raster(out / "probabilities/d.tif").astype(int)
 
     assert np.abs(percentages("cuda") - percentages("cpu")).max() <= 1
 

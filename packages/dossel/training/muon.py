@@ -8,7 +8,15 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 _MOMENTUM = 0.9
-_ADAM = {"beta1": _MOMENTUM, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+_ADAM = {
+    "beta1": _MOMENTUM,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
 _ITERATIONS = 5
 _ADAM_SIZED = 0.2  # makes a step about as long as Adam's, so that both take one rate
@@ -38,8 +46,7 @@ class Muon(torch.optim.Optimizer):
         for alike in banks.values():  # a committee has many of each shape
             self._step_banks(alike, group["lr"], group["weight_decay"])
         gradients, means, squares, counts = self._columns(others, "mean", "square", "count")
-        usual = {"amsgrad": False, "maximize": False, "fused": True, **_ADAM}
-        adam(others, gradients, means, squares, [], counts, lr=group["lr"], **usual)  # type: ignore[arg-type]
+        adam(others, gradients, means, squares, [], counts, lr=group["lr"], **_ADAM)  # type: ignore[arg-type]
 
     def _step_banks(self, banks: list[Tensor], lr: Tensor, decay: float) -> None:
         gradients, means = self._columns(banks, "mean")
